@@ -1,0 +1,1 @@
+"""Labelled tables computed from a fit. Nothing here draws."""

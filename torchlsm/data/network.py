@@ -1,0 +1,149 @@
+"""A targeted network: labels, sparse ties and unobserved pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from torchlsm.errors import InputError
+
+EGO_BLOCK = "ego"
+
+
+def alter_block_names(directed: bool) -> tuple[str, ...]:
+    """The ego–alter blocks. Both directed blocks have egos as rows."""
+    return ("outgoing", "incoming") if directed else ("alter",)
+
+
+@dataclass(frozen=True, eq=False)
+class Ties:
+    """One block of pairs, with egos as rows. A hidden pair has no count."""
+
+    counts: sparse.csr_array  # int64, no stored zeros
+    hidden: sparse.csr_array  # bool, never on the diagonal of the ego block
+
+    @classmethod
+    def of(cls, counts: Any, hidden: Any = None) -> Self:
+        """Canonical form of two matrices; counts under ``hidden`` are forgotten."""
+        counts = sparse.csr_array(counts, dtype=np.int64, copy=True)
+        hidden = sparse.csr_array(counts.shape if hidden is None else hidden, dtype=bool, copy=True)
+        if hidden.nnz:
+            counts = counts - counts.multiply(hidden)
+        for matrix in (counts, hidden):
+            matrix.sum_duplicates()
+            matrix.eliminate_zeros()
+        return cls(counts, hidden)
+
+    def columns(self, index: np.ndarray) -> Self:
+        return self.of(self.counts[:, index], self.hidden[:, index])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EgoNetwork:
+    """Ties among N egos, and between them and M alters. Alter–alter pairs are unobserved.
+
+    ``blocks`` holds ``"ego"`` (N × N, symmetric unless directed, empty diagonal) and the
+    blocks of :func:`alter_block_names` (N × M, present even when M = 0). ``notes`` says, in
+    sentences, where the network came from and what was left out.
+    """
+
+    egos: tuple[str, ...]
+    alters: tuple[str, ...]
+    blocks: Mapping[str, Ties]
+    directed: bool = False
+    notes: tuple[str, ...] = field(default=())
+
+    def __repr__(self) -> str:
+        return (
+            f"EgoNetwork({len(self.egos):,} egos, {len(self.alters):,} alters, "
+            f"{self.n_ego_ties:,} ego–ego and {self.n_alter_ties:,} ego–alter ties"
+            f"{', directed' if self.directed else ''})"
+        )
+
+    @property
+    def alter_blocks(self) -> list[Ties]:
+        return [self.blocks[name] for name in alter_block_names(self.directed)]
+
+    @property
+    def n_ego_ties(self) -> int:
+        return self.blocks[EGO_BLOCK].counts.nnz // (1 if self.directed else 2)
+
+    @property
+    def n_alter_ties(self) -> int:
+        return sum(block.counts.nnz for block in self.alter_blocks)
+
+    @cached_property
+    def contacts(self) -> sparse.csr_array:
+        """N × M: 1 where an ego and an alter have any observed tie, in either direction."""
+        first, *others = (block.counts for block in self.alter_blocks)
+        return sum(others, first).sign()
+
+    @property
+    def alter_degrees(self) -> np.ndarray:
+        """The number of distinct egos to which each alter is tied."""
+        return self.contacts.sum(axis=0)
+
+    @cached_property
+    def labels(self) -> pd.Index:
+        """Egos, then alters."""
+        return pd.Index(self.egos + self.alters, dtype=object)
+
+    def select_alters(self, index: np.ndarray) -> Self:
+        """The network with only the alters at these positions."""
+        blocks = {
+            name: ties if name == EGO_BLOCK else ties.columns(index)
+            for name, ties in self.blocks.items()
+        }
+        return replace(self, alters=tuple(self.alters[k] for k in index), blocks=blocks)
+
+    def without_alters(self) -> Self:
+        """The ordinary network among the egos."""
+        return self.select_alters(np.arange(0))
+
+    def filter_alters(self, min_degree: int = 2) -> Self:
+        """The network without the alters that are tied to fewer than ``min_degree`` egos."""
+        kept = self.select_alters(np.flatnonzero(self.alter_degrees >= min_degree))
+        dropped = len(self.alters) - len(kept.alters)
+        note = f"{dropped:,} alters tied to fewer than {min_degree} egos were left out."
+        return replace(kept, notes=(*self.notes, note)) if dropped else kept
+
+    def locate(self, pairs: Any) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each block: which of the (label, label) rows lie in it, their rows and columns."""
+        table = pairs if isinstance(pairs, pd.DataFrame) else pd.DataFrame(list(pairs))
+        if len(table) and table.shape[1] != 2:
+            raise InputError("Each pair must be a row of two labels.")
+        ends = table.astype(str).to_numpy().reshape(-1, 2)
+        index = self.labels.get_indexer(ends.ravel()).reshape(-1, 2)
+        n = len(self.egos)
+        if (index < 0).any():
+            raise InputError(f"The network has no node {ends[index < 0][0]!r}.")
+        source, target = index.T
+        for faulty, why in (
+            (source == target, "is one node twice"),
+            (index.min(axis=1) >= n, "joins two alters, and such pairs are outside the model"),
+        ):
+            if faulty.any():
+                raise InputError(f"The pair {tuple(ends[faulty][0])} {why}.")
+        names = alter_block_names(self.directed)
+        block = np.where(source >= n, names[-1], np.where(target >= n, names[0], EGO_BLOCK))
+        row = np.where(source < n, source, target)
+        column = np.where(block == EGO_BLOCK, target, index.max(axis=1) - n)
+        found = {name: np.flatnonzero(block == name) for name in self.blocks}
+        return {name: (at, row[at], column[at]) for name, at in found.items()}
+
+    def hide(self, pairs: Iterable[Any]) -> Self:
+        """The network with these (label, label) pairs unobserved, and their counts forgotten."""
+        blocks = {}
+        for name, (_, rows, columns) in self.locate(pairs).items():
+            ties = self.blocks[name]
+            added = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), ties.hidden.shape)
+            if name == EGO_BLOCK and not self.directed:
+                added = added + added.T
+            blocks[name] = Ties.of(ties.counts, ties.hidden + added)
+        return replace(self, blocks=blocks)

@@ -1,0 +1,1 @@
+"""Sums over all pairs of two point clouds, on tensors only."""
