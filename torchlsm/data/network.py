@@ -59,6 +59,30 @@ class EgoNetwork:
     directed: bool = False
     notes: tuple[str, ...] = field(default=())
 
+    @staticmethod
+    def from_matrices(Y: Any, X: Any = None, directed: bool = False) -> EgoNetwork:
+        """From ego–ego counts ``Y`` (N × N) and ego–alter counts ``X`` (N × M); NaN is unobserved.
+
+        Each is a NumPy, torch or SciPy matrix, or a DataFrame, which is matched by label. Without
+        labels the egos are 0 … N−1 and the alters N … N+M−1. When ``directed``, ``X`` is the pair
+        (outgoing, incoming), both with egos as rows.
+        """
+        from torchlsm.data.matrices import from_matrices
+
+        return from_matrices(Y, X, directed)
+
+    @staticmethod
+    def from_networkx(
+        graph: Any, egos: Iterable[Any] | None = None, weight: str | None = None
+    ) -> EgoNetwork:
+        """From a graph, directed if it is. Without ``egos``, every node is an ego.
+
+        Each edge counts once, unless ``weight`` names the attribute that holds its count.
+        """
+        from torchlsm.data.graphs import from_networkx
+
+        return from_networkx(graph, egos, weight)
+
     def __repr__(self) -> str:
         return (
             f"EgoNetwork({len(self.egos):,} egos, {len(self.alters):,} alters, "
@@ -69,6 +93,17 @@ class EgoNetwork:
     @property
     def alter_blocks(self) -> list[Ties]:
         return [self.blocks[name] for name in alter_block_names(self.directed)]
+
+    @property
+    def Y(self) -> sparse.csr_array:
+        """Ego–ego counts, N × N. A hidden pair reads as 0."""
+        return self.blocks[EGO_BLOCK].counts
+
+    @property
+    def X(self) -> Any:
+        """Ego–alter counts, N × M; the pair (outgoing, incoming) when directed."""
+        counts = tuple(block.counts for block in self.alter_blocks)
+        return counts if self.directed else counts[0]
 
     @property
     def n_ego_ties(self) -> int:

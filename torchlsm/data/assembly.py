@@ -1,0 +1,78 @@
+"""From a list of calls to a network, with an account of every call."""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from torchlsm.data.network import EGO_BLOCK, EgoNetwork, Ties, alter_block_names
+from torchlsm.data.wording import counted, examples
+from torchlsm.errors import InputError
+
+
+def assemble(
+    nodes: pd.Index,
+    ends: np.ndarray,
+    counts: np.ndarray,
+    egos: pd.Index | None,
+    directed: bool,
+    *,
+    excluded: pd.Index | None = None,
+    unit: str = "row",
+) -> EgoNetwork:
+    """Sum ``counts`` over the pairs ``ends`` (2 × calls, positions in ``nodes``).
+
+    Alters keep the order of ``nodes``. ``unit`` is what the notes call one call.
+    """
+    is_excluded = nodes.isin([] if excluded is None else excluded)
+    egos = nodes if egos is None else egos
+    is_ego = nodes.isin(egos) & ~is_excluded
+    if not nodes.isin(egos).any():
+        raise InputError(
+            f"No ego appears in the data: the egos are {examples(egos) or 'none'}, while the "
+            f"data has {examples(nodes) or 'no nodes'}; spell them the same way in both."
+        )
+    if not is_ego.any():
+        raise InputError("Every ego in the data is excluded; shorten the exclude option.")
+    egos = egos if excluded is None else egos[~egos.isin(excluded)]
+
+    used = np.ones(len(counts), bool)
+    omissions = []
+    for reason, applies in (
+        ("with an excluded label", is_excluded[ends].any(axis=0)),
+        ("from a node to itself (self-calls)", ends[0] == ends[1]),
+        ("between two non-egos", ~is_ego[ends].any(axis=0)),
+        ("with a count of 0", counts == 0),
+    ):
+        if n_omitted := np.count_nonzero(used & applies):
+            omissions.append(f"Left out {counted(n_omitted, unit)} {reason}.")
+        used &= ~applies
+    ends, counts = ends[:, used], counts[used]
+
+    has_tie = np.bincount(ends.ravel(), minlength=len(nodes)) > 0
+    alters = nodes[has_tie & ~is_ego]
+    labels = egos.append(alters)
+    calls = sparse.csr_array(
+        (counts, tuple(labels.get_indexer(nodes)[ends])), (len(labels), len(labels))
+    )
+    n_ties = calls.nnz if directed else (calls + calls.T).nnz // 2
+    merged = f", after merging {counted(len(counts) - n_ties, 'repeat')} of a pair into its count"
+    notes = [
+        f"Used {len(counts):,} of {counted(len(used), unit)}, which gave {counted(n_ties, 'tie')}"
+        f"{merged if len(counts) > n_ties else ''}.",
+        *omissions,
+    ]
+    if len(silent := egos[~egos.isin(nodes[has_tie])]):
+        notes.append(f"Kept {counted(len(silent), 'ego')} with no calls: {examples(silent, 10)}.")
+    if len(strangers := nodes[~has_tie & ~is_ego & ~is_excluded]):
+        notes.append(f"Left out {counted(len(strangers), 'node')} with no tie to an ego.")
+    blocks = _split(calls, len(egos), directed)
+    return EgoNetwork(tuple(egos), tuple(alters), blocks, directed, tuple(notes))
+
+
+def _split(calls: sparse.csr_array, n_egos: int, directed: bool) -> dict[str, Ties]:
+    """The blocks of a square matrix in which the egos come first."""
+    calls = calls if directed else calls + calls.T
+    blocks = {EGO_BLOCK: Ties.of(calls[:n_egos, :n_egos])}
+    for name, matrix in zip(alter_block_names(directed), (calls, calls.T), strict=False):
+        blocks[name] = Ties.of(matrix[:n_egos, n_egos:])
+    return blocks
