@@ -1,17 +1,26 @@
 """Node labels as text."""
 
+import re
 from typing import Any
 
 import pandas as pd
 
 from torchlsm.errors import InputError
 
+_WHOLE_FLOAT = re.compile(r"^(\+?\d+)[.,]00?$")
+# Invisible marks that come along when a number is copied from a phone or files are joined.
+_PADDING = " \ufeff\u200b\u200e\u200f\u202a\u202c\u202d"
+
 
 def as_labels(values: Any) -> pd.Index:
     """The values as text, without surrounding spaces or the ``.0`` of a float column."""
     values = values.tolist() if hasattr(values, "tolist") else values
-    text = pd.Index([str(value).strip() for value in values], dtype=object)
-    return text.str.replace(r"^(\+?\d+)\.0$", r"\1", regex=True).astype(object)
+    if isinstance(values, str | int):
+        values = [values]
+    elif isinstance(values, set | frozenset):
+        values = sorted(values, key=str)  # a set's own order changes from run to run
+    texts = (str(value).strip(_PADDING).strip() for value in values)
+    return pd.Index([_WHOLE_FLOAT.sub(r"\1", text) for text in texts], dtype=object)
 
 
 def distinct_labels(values: Any, where: str) -> pd.Index:

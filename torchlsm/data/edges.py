@@ -1,0 +1,102 @@
+"""A network from a call log or any other list of edges."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from torchlsm.data.assembly import assemble
+from torchlsm.data.calls import USUAL_ENDS, calls_in_graph_file, calls_in_table, is_graph_file
+from torchlsm.data.ego_list import read_ego_list
+from torchlsm.data.labels import as_labels
+from torchlsm.data.network import EgoNetwork
+from torchlsm.data.records import Column, Records, Source
+from torchlsm.data.services import service_notes
+from torchlsm.data.spellings import check_intact, check_one_spelling, lookalike_notes, respell
+from torchlsm.data.wording import counted, examples
+from torchlsm.errors import InputError
+
+
+def read_edges(
+    data: Source,
+    egos: Source | Iterable[Any] | None = None,
+    source: Column | None = None,
+    target: Column | None = None,
+    count: Column | None = None,
+    directed: bool = False,
+    exclude: Iterable[Any] = (),
+    phone_region: str | None = None,
+    *,
+    direction: Column | None = None,
+    ego_column: Column | None = None,
+    header: bool | None = None,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+) -> EgoNetwork:
+    """Read one call per row. The network's ``notes`` account for every row.
+
+    Args:
+        data: A DataFrame, or a CSV, TSV, xlsx, GraphML or GEXF file; text may be gzipped.
+        egos: Labels, or a file of labels. Without this or ``ego_column``, every node is an ego.
+        source, target: The columns of the two ends, by name or by number from 0. By default
+            those with usual names, such as caller and callee, else the first two.
+        count: The column, or edge attribute, with the number of calls. By default 1 per row.
+        directed: Whether A→B and B→A are different ties.
+        exclude: Labels to leave out, with all their calls.
+        phone_region: A country such as ``"IT"``, to merge the spellings of each phone number.
+        direction: A column of Outgoing, Incoming and Missed; the last two reverse their row.
+        ego_column: A column whose labels are the egos.
+        header: Whether the first row names the columns. By default, unless it looks like data.
+        encoding: The encoding of the text files.
+        separator: The character between cells, if it is not a comma, semicolon, tab or pipe.
+    """
+    if egos is not None and ego_column is not None:
+        raise InputError("Give either the egos option or the ego_column option, not both.")
+    path = None if isinstance(data, pd.DataFrame) else Path(data).expanduser()
+    is_graph = path is not None and is_graph_file(path)
+    if path is not None and is_graph:
+        if any(column is not None for column in (source, target, direction, ego_column)):
+            raise InputError(f"{path.name} is a graph and has no columns; name none.")
+        calls = calls_in_graph_file(path, None if count is None else str(count), directed)
+    else:
+        named = [str(end) for end in (source, target) if not str(end).isdecimal()]
+        expected = USUAL_ENDS if source is None or len(named) < 2 else [tuple(named)]
+        records = Records.read(data, encoding, separator, header, expected)
+        calls = calls_in_table(records, source, target, count, direction, ego_column, directed)
+        if ego_column is not None:
+            owners = records.text(records.position(ego_column))[1]
+            egos = respell(owners, phone_region).sort_values()
+
+    node_of, nodes = respell(calls.labels, phone_region).factorize(sort=not is_graph)
+    notes = list(calls.notes)
+    if n_merged := calls.labels.nunique() - len(nodes):
+        notes.append(f"Merged {counted(n_merged, 'extra spelling')} of phone numbers.")
+
+    ego_labels = None
+    if egos is not None:
+        listed, list_notes = read_ego_list(
+            egos, encoding, lambda labels: respell(labels, phone_region).isin(nodes)
+        )
+        ego_labels = respell(listed, phone_region).unique()
+        notes += list_notes
+    everyone = nodes if ego_labels is None else nodes.append(ego_labels).unique()
+    excluded = respell(as_labels(exclude), phone_region)
+    check_intact(everyone)
+    if phone_region is None:
+        check_one_spelling(everyone.append(excluded))
+
+    network = assemble(
+        nodes,
+        node_of[calls.ends],
+        calls.counts,
+        ego_labels,
+        directed,
+        excluded=excluded,
+        unit="edge" if is_graph else "row",
+    )
+    notes += network.notes
+    if len(absent := excluded.difference(everyone)):
+        notes.append(f"The data has no {examples(absent, 10)} to exclude.")
+    return replace(network, notes=(*notes, *lookalike_notes(everyone), *service_notes(network)))

@@ -1,0 +1,57 @@
+"""The list of egos, given as labels or as a file."""
+
+from collections.abc import Callable, Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torchlsm.data.cells import read_cells
+from torchlsm.data.headers import TOP_ROWS, is_header
+from torchlsm.data.labels import as_labels
+from torchlsm.data.records import Records, Source
+from torchlsm.data.wording import counted, examples
+
+
+def read_ego_list(
+    egos: Source | Iterable[Any], encoding: str, in_data: Callable[[pd.Index], np.ndarray]
+) -> tuple[pd.Index, list[str]]:
+    """The labels in their given order, and notes. ``in_data`` flags those that have calls."""
+    if isinstance(egos, pd.DataFrame):
+        return as_labels(egos.iloc[:, _label_column(egos, in_data)].dropna()), []
+    if not isinstance(egos, str | PathLike):
+        return as_labels(egos), []
+
+    path = Path(egos).expanduser()
+    cells, notes = read_cells(path, encoding, None)
+    if len(cells) == 1 and in_data(as_labels(cells.iloc[0])).sum() > 1:
+        cells = cells.T  # a list written on one line
+    column = cells.iloc[:, [_label_column(cells, in_data)]]
+    start = _first_label(column, in_data)
+    records = Records(column[start:], [], path.name, notes)
+    codes, text = records.text(0)
+    above = [cell for cell in column.iloc[:start, 0] if cell]
+    under = f", under the heading {examples(above)}" if above else ""
+    return text[codes], [*notes, f"Read {counted(len(text), 'ego')} from {path.name}{under}."]
+
+
+def _label_column(table: pd.DataFrame, in_data: Callable[[pd.Index], np.ndarray]) -> int:
+    """The first column that matches the data, passing over row numbers."""
+
+    def merit(position: int) -> tuple[bool, bool]:
+        labels = as_labels(table.iloc[:, position])
+        steps = pd.to_numeric(labels.to_series(), errors="coerce").dropna().diff()[1:]
+        return bool(in_data(labels).any()), not (len(steps) and (steps == 1).all())
+
+    return max(range(table.shape[1]), key=merit)
+
+
+def _first_label(column: pd.DataFrame, in_data: Callable[[pd.Index], np.ndarray]) -> int:
+    """Above the first ego with calls, the egos without calls end where a header begins."""
+    labels = as_labels(column.iloc[:, 0])
+    start = int(in_data(labels).argmax())
+    while start and labels[start - 1] and not is_header(column[start - 1 : start + TOP_ROWS]):
+        start -= 1
+    return start

@@ -1,0 +1,126 @@
+"""Rows under a header, from a file or a DataFrame, and their columns by name."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from torchlsm.data.cells import read_cells
+from torchlsm.data.headers import find_start, plain_name, row_naming
+from torchlsm.data.labels import as_labels
+from torchlsm.data.wording import counted, examples
+from torchlsm.errors import InputError
+
+Source = str | PathLike[str] | pd.DataFrame
+Column = str | int
+
+
+@dataclass(frozen=True)
+class Records:
+    """``rows`` is indexed by the row numbers that messages quote. No ``names`` means no header."""
+
+    rows: pd.DataFrame
+    names: list[str]
+    origin: str
+    notes: list[str]
+
+    @classmethod
+    def read(
+        cls,
+        source: Source,
+        encoding: str,
+        separator: str | None,
+        header: bool | None,
+        expected: Iterable[Iterable[str]] = (),
+    ) -> Self:
+        """A row that holds one of the ``expected`` groups of names is the header."""
+        if isinstance(source, pd.DataFrame):
+            return cls(source, list(as_labels(source.columns)), "the DataFrame", [])
+        path = Path(source).expanduser()
+        cells, notes = read_cells(path, encoding, separator)
+        start = None if header is False else row_naming(cells, expected)
+        start, has_header = find_start(cells, header) if start is None else (start, True)
+        if header is None and not has_header:
+            notes.append(
+                f"Row {cells.index[start]} of {path.name} was read as data; "
+                "if it names the columns, pass header=True."
+            )
+        return cls.below(cells, start, has_header, path.name, notes)
+
+    @classmethod
+    def below(
+        cls, cells: pd.DataFrame, start: int, has_header: bool, origin: str, notes: list[str]
+    ) -> Self:
+        """The table whose first row is at position ``start`` of a grid of text."""
+        if start:
+            titles = (" ".join(row).strip() for row in cells[:start].to_numpy())
+            skipped = f"Skipped {counted(start, 'row')} above the table in {origin}"
+            notes = [*notes, f"{skipped}: {examples(titles)}."]
+        filled = cells[start:].to_numpy() != ""
+        cells = cells.iloc[start:, filled.any(axis=0)]
+        if not has_header:
+            return cls(cells, [], origin, notes)
+
+        header, rows = cells.iloc[0], cells[1:]
+        alike = rows[rows.iloc[:, -1] == header.iloc[-1]]
+        if len(copies := alike.index[(alike == header).all(axis=1)]):
+            notes = [*notes, f"Skipped {counted(len(copies), 'repeat')} of the header in {origin}."]
+            rows = rows.drop(copies)
+        return cls(rows, list(as_labels(header)), origin, notes)
+
+    def find(self, name: Column) -> int | None:
+        """The position of the column with this name, in any letter case."""
+        for spell in (str, plain_name):
+            found = [k for k, own in enumerate(self.names) if spell(own) == spell(name)]
+            if len(found) > 1:
+                raise InputError(
+                    f"{self.origin} has {len(found)} columns named {name!r}; rename all but one."
+                )
+            if found:
+                return found[0]
+        return None
+
+    def position(self, column: Column) -> int:
+        """The position of a column given by name, or by number from 0."""
+        if (found := self.find(column)) is not None:
+            return found
+        if str(column).isdecimal() and int(column) < self.rows.shape[1]:
+            return int(column)
+        names = f"one of {examples(self.names, 12)}, or " if self.names else ""
+        raise InputError(
+            f"There is no column {column!r} in {self.origin}; "
+            f"give {names}a number from 0 to {self.rows.shape[1] - 1}."
+        )
+
+    def describe(self, position: int) -> str:
+        name = self.names[position] if self.names else ""
+        return f"column {name!r}" if name else f"column {position}"
+
+    def where(self, row: int) -> str:
+        return f"Row {self.rows.index[row]} of {self.origin}"
+
+    def text(self, position: int) -> tuple[np.ndarray, pd.Index]:
+        """A column without gaps, as a code for each row and the text of each code."""
+        codes, values = pd.factorize(self.rows.iloc[:, position])
+        text = as_labels(values)
+        empty = np.append(text == "", True)[codes]  # a missing value has the code -1
+        if empty.any():
+            raise InputError(
+                f"{self.where(int(empty.argmax()))} has nothing in {self.describe(position)}; "
+                "fill it in or delete the row."
+            )
+        return codes, text
+
+    def check_width(self) -> None:
+        """Refuse cells to the right of the header: the sign of a row that has slipped."""
+        width = max((k + 1 for k, name in enumerate(self.names) if name), default=0)
+        beyond = (self.rows.iloc[:, width:] != "").any(axis=1) if width else np.zeros(0, bool)
+        if beyond.any():
+            raise InputError(
+                f"{self.where(int(beyond.argmax()))} has more cells than the header; name every "
+                "column, and put quotes around cells that contain the separator."
+            )

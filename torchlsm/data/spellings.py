@@ -1,0 +1,84 @@
+"""One label for each person, however a phone number is spelled."""
+
+import unicodedata
+
+import pandas as pd
+
+from torchlsm.data.wording import examples
+from torchlsm.errors import InputError
+
+_PHONE = r"(?!\d{1,3}(?:\.\d{1,3}){3}$)\(?\+?\s*\d[\d\s()./\-‐‑–]{6,}"  # but not an IP address
+_SHORTEST_NUMBER = 7
+
+
+def respell(labels: pd.Index, phone_region: str | None) -> pd.Index:
+    """Full phone numbers as +393331234567, given a region; every other label unchanged."""
+    if phone_region is None:
+        return labels
+    import phonenumbers
+
+    region = phone_region.upper()
+    if region not in phonenumbers.SUPPORTED_REGIONS:
+        raise InputError(
+            f"{phone_region!r} is not a phone_region; give a country code such as 'IT' or 'GB'."
+        )
+
+    def international(label: str) -> str:
+        try:
+            number = phonenumbers.parse(label, region)
+        except phonenumbers.NumberParseException:
+            return label
+        verdict = phonenumbers.is_possible_number_with_reason(number)
+        if verdict != phonenumbers.ValidationResult.IS_POSSIBLE:
+            return label
+        return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
+
+    changes = {label: international(label) for label in _phone_numbers(labels.unique())}
+    return pd.Index([changes.get(label, label) for label in labels], dtype=object)
+
+
+def check_intact(labels: pd.Index) -> None:
+    """Refuse labels that were damaged on the way here."""
+    if len(rounded := labels[labels.str.fullmatch(r"\+?\d([.,]\d+)?[eE]\+\d+")]):
+        raise InputError(
+            f"A spreadsheet has destroyed the digits of {examples(rounded)}; "
+            "export the data again with the numbers formatted as text."
+        )
+    if len(broken := labels[labels.str.contains("\n", regex=False)]):
+        raise InputError(
+            f"The label {broken[0][:40]!r} runs over several lines; look for an unclosed quote."
+        )
+
+
+def check_one_spelling(labels: pd.Index) -> None:
+    """Refuse labels that look like one phone number written in several ways."""
+    numbers = _phone_numbers(labels.unique()).to_series()
+    digits = numbers.str.replace(r"\(0\)|\D", "", regex=True).str.lstrip("0")
+    # The region is unknown, so try each length of country code against the national spellings.
+    is_international = numbers.str.match(r"\(?(\+|00)")
+    national = digits[~is_international]
+    for code_length in (1, 2, 3):
+        rest = digits[is_international].str[code_length:].str.lstrip("0")
+        digits.update(rest[rest.isin(national)])
+    clashes = digits[digits.duplicated(keep=False) & (digits.str.len() >= _SHORTEST_NUMBER)]
+    if len(clashes):
+        spellings = sorted(clashes.index[clashes == clashes.min()])
+        raise InputError(
+            f"{examples(spellings, 5)} look like one phone number; to merge such spellings, "
+            "name the country with the phone_region option, such as 'IT'."
+        )
+
+
+def lookalike_notes(labels: pd.Index) -> list[str]:
+    """A warning about labels that a reader would take for the same."""
+    folded = pd.Series(
+        ["".join(unicodedata.normalize("NFKC", label).casefold().split()) for label in labels],
+        labels,
+    )
+    alike = folded[folded.duplicated(keep=False)].sort_values(kind="stable").index
+    note = "Labels that differ only in case or spacing were kept as different nodes"
+    return [f"{note}: {examples(alike, 4)}."] if len(alike) else []
+
+
+def _phone_numbers(labels: pd.Index) -> pd.Index:
+    return labels[labels.str.fullmatch(_PHONE)]
