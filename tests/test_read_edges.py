@@ -108,6 +108,7 @@ def test_labels_are_unchanged_text(write):
         ("x,1\n2,3\n", None, "123x"),
         ("u,v\nu,2\n", None, "2uv"),
         ("node1,node2\na,b\n", None, "ab"),
+        ("id1,id2\nid3,id4\n", None, ("id1", "id2", "id3", "id4")),
     ],
 )
 def test_the_first_row_is_a_header_unless_it_looks_like_data(write, text, header, egos):
@@ -146,6 +147,16 @@ def test_a_region_merges_the_spellings_of_a_number(write):
     spellings = r"'\+39 333 123 4567', '00393331234567', '333-1234567'.*phone_region"
     with pytest.raises(InputError, match=spellings):
         read_edges(path)
+
+
+def test_silent_egos_that_are_unlike_the_others_are_not_a_header(write):
+    net = read_edges(write(CLEAN), write("name\nJo-Ann\nMary Lou\nBob\n", "egos.csv"))
+    assert net.egos == ("Jo-Ann", "Mary Lou", "Bob")
+
+
+def test_invisible_differences_are_the_same_person(write):
+    net = read_edges(write("from,to\nZoë B,1\nZoe\u0308\xa0B,\u202a1\u202c\n"))
+    assert ties(net) == {("1", "Zoë B"): 2}
 
 
 def test_a_float_is_the_same_person(write):

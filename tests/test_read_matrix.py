@@ -24,6 +24,8 @@ def read(tmp_path):
         ("\ufeffname" + CLEAN.replace(",", " ; "), "ABC"),
         ("Who calls whom\n\n" + CLEAN.replace(",", "\t"), "ABC"),
         (",A,C,B\nA,0,0,2\nB,1,3,0\nC,0,0,0\n", "ABC"),
+        (",a,c,b\nA,0,0,2\nB,1,3,0\nC,0,0,0\n", "ABC"),
+        (",e\u0301,B,C\né,0,2,0\nB,1,0,3\nC,0,0,0\n", "éBC"),
         ("A,C,B\nA,0,0,2\nB,1,3,0\nC,0,0,0\n", "ABC"),
         ("A,B,C\n0,2,0\n1,0,3\n0,0,0\n", "ABC"),
         ("A,0,2,0\nB,1,0,3\nC,0,0,0\n", "ABC"),
@@ -62,6 +64,7 @@ def test_gaps_beside_zeros_are_unobserved(read):
         (CLEAN.replace("C,0", "A,0"), {}, "'A' is repeated"),
         (CLEAN.replace("C,0", "D,0"), {}, "lack 'D' and add 'C'"),
         (CLEAN.replace("C", "Total"), {}, "Row 4 .* totals"),
+        ("id,1,2\n1,0,1\n2,1,0\n3,0,1\n", {}, "a row and a column for each node"),
         ("from,to\nA,B\nB,C\nC,D\n", {}, "use read_edges"),
     ],
 )

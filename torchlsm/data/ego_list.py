@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from torchlsm.data.cells import read_cells
-from torchlsm.data.headers import TOP_ROWS, is_header
+from torchlsm.data.headers import has_header_word, is_header
 from torchlsm.data.labels import as_labels
 from torchlsm.data.records import Records, Source
 from torchlsm.data.wording import counted, examples
+
+_MOST_HEADINGS = 10
 
 
 def read_ego_list(
@@ -49,9 +51,10 @@ def _label_column(table: pd.DataFrame, in_data: Callable[[pd.Index], np.ndarray]
 
 
 def _first_label(column: pd.DataFrame, in_data: Callable[[pd.Index], np.ndarray]) -> int:
-    """Above the first ego with calls, the egos without calls end where a header begins."""
-    labels = as_labels(column.iloc[:, 0])
-    start = int(in_data(labels).argmax())
-    while start and labels[start - 1] and not is_header(column[start - 1 : start + TOP_ROWS]):
-        start -= 1
-    return start
+    """Where titles and the header end. Egos without calls may come before the first with any."""
+    first_known = int(in_data(as_labels(column.iloc[:, 0])).argmax())
+    above = range(min(first_known, _MOST_HEADINGS))
+    for row in reversed(above):
+        if has_header_word(column[row:]):
+            return row + 1
+    return next((row for row in above if not is_header(column[row:])), len(above))

@@ -11,7 +11,7 @@ from torchlsm.data.labels import as_labels
 TOP_ROWS = 200
 _HEADER_WORD = re.compile(
     r"(actor|alter|callee|caller|contact|ego|from|id|label|line|member|msisdn|name|node|number"
-    r"|other|person|phone|source|suspect|tapped|target|to|user|vertex)+s?[12ab]?"
+    r"|other|person|phone|source|suspect|tapped|target|to|user|vertex)+s?(?P<suffix>[12ab]?)"
 )
 
 
@@ -42,7 +42,7 @@ def find_start(cells: pd.DataFrame, header: bool | None) -> tuple[int, bool]:
     start = first_full_row(cells)
     if header is None:
         # A title can be as wide as the table; the real header then follows it.
-        while not _has_header_word(cells.iloc[start]) and _is_surely_header(cells[start + 1 :]):
+        while not has_header_word(cells[start:]) and _is_surely_header(cells[start + 1 :]):
             start += 1
         header = is_header(cells[start:])
     # Without a header, a short row may be data with a gap, which must not pass for a title.
@@ -64,17 +64,24 @@ def is_header(cells: pd.DataFrame) -> bool:
 
 def _is_surely_header(cells: pd.DataFrame) -> bool:
     if len(cells) < 2:
-        return len(cells) == 1 and _has_header_word(cells.iloc[0])
+        return len(cells) == 1 and has_header_word(cells)
     first = as_labels(cells.iloc[0])
     has_digit = cells[:TOP_ROWS].map(lambda cell: any(map(str.isdigit, cell))).to_numpy()
     word_above_digits = (first != "") & ~has_digit[0] & has_digit[1:].all(axis=0)
     return (
-        _has_header_word(first) or (word_above_digits.any() and not any(map(_is_number, first)))
+        has_header_word(cells) or (word_above_digits.any() and not any(map(_is_number, first)))
     ) and not _recurs(cells)
 
 
-def _has_header_word(row: Iterable[str]) -> bool:
-    return any(_HEADER_WORD.fullmatch(plain_name(cell)) for cell in list(row)[:2])
+def has_header_word(cells: pd.DataFrame) -> bool:
+    """Whether the first row starts with a word such as ``node``, ``phone`` or ``person 1``."""
+    first, *below = cells.iloc[:TOP_ROWS, :2].map(plain_name).to_numpy()
+    for word in filter(None, map(_HEADER_WORD.fullmatch, first)):
+        stem = word[0].removesuffix(word["suffix"])
+        # Above user3 and user4, user1 is one more label.
+        if stem == word[0] or not any(cell.startswith(stem) for row in below for cell in row):
+            return True
+    return False
 
 
 def _recurs(cells: pd.DataFrame) -> bool:

@@ -1,13 +1,14 @@
 """Node labels as text."""
 
 import re
+import unicodedata
 from typing import Any
 
 import pandas as pd
 
 from torchlsm.errors import InputError
 
-_WHOLE_FLOAT = re.compile(r"^(\+?\d+)[.,]00?$")
+_WHOLE_FLOAT = re.compile(r"(\+?\d+)[.,]00?")
 # Invisible marks that come along when a number is copied from a phone or files are joined.
 _PADDING = " \ufeff\u200b\u200e\u200f\u202a\u202c\u202d"
 
@@ -19,8 +20,15 @@ def as_labels(values: Any) -> pd.Index:
         values = [values]
     elif isinstance(values, set | frozenset):
         values = sorted(values, key=str)  # a set's own order changes from run to run
-    texts = (str(value).strip(_PADDING).strip() for value in values)
-    return pd.Index([_WHOLE_FLOAT.sub(r"\1", text) for text in texts], dtype=object)
+    return pd.Index([_as_label(str(value)) for value in values], dtype=object)
+
+
+def _as_label(text: str) -> str:
+    if not text.isascii():  # spellings that no reader could tell apart
+        text = unicodedata.normalize("NFC", text).replace("\xa0", " ").strip(_PADDING)
+    text = text.strip()
+    whole = _WHOLE_FLOAT.fullmatch(text)
+    return whole[1] if whole else text
 
 
 def distinct_labels(values: Any, where: str) -> pd.Index:

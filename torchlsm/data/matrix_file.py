@@ -55,32 +55,45 @@ def _matrix_records(
     if start and set(cells.iloc[start - 1]) - {""} == set(cells.iloc[start:, 0]):
         start -= 1
     if header is None:
-        n_rows, n_columns = Records.below(cells, start, False, path.name, []).rows.shape
-        corner = as_labels(cells.iloc[start, :1])
-        is_value = corner[0].casefold() in MISSING_WORDS or np.isfinite(parse_numbers(corner)[0])
-        header = n_rows > n_columns or (n_rows == n_columns and not is_value)
+        table = Records.below(cells, start, False, path.name, []).rows
+        top = as_labels(table.iloc[0])
+        is_value = top.str.casefold().isin(MISSING_WORDS) | np.isfinite(parse_numbers(top))
+        # Only a header makes a table taller than wide; only row labels make it wider than tall.
+        n_rows, n_columns = table.shape
+        if n_rows == n_columns:
+            header = not is_value[0]
+        else:
+            header = n_rows > n_columns or not is_value[1:].any()
     return Records.below(cells, start, header, path.name, notes)
 
 
 def _labels(records: Records) -> tuple[pd.Index, pd.Index]:
     """Row and column labels. Where only one side has them, the other is in the same order."""
-    n, width = records.rows.shape
-    if not n or width not in (n, n + 1):
+    (n, width), names = records.rows.shape, records.names
+    first_column = as_labels(records.rows.iloc[:, 0])
+    if n and plain_name(first_column[-1]) in _TOTALS:
+        raise InputError(f"{records.where(-1)} holds totals; delete them, and any column of them.")
+    has_row_labels = width > n or (
+        bool(names) and names[0] not in first_column and set(names[1:]) < set(first_column)
+    )
+    if not n or width - has_row_labels != n:
         raise InputError(
             f"{records.origin} has {counted(n, 'row')} and {counted(width, 'column')}, but a "
-            "matrix needs a row and a column for each node; for a list of calls, use read_edges."
+            "matrix needs a row and a column for each node, besides any labels; for a list of "
+            "calls, use read_edges."
         )
-    names = records.names
-    names = names[:-1] if width > n and names and not names[-1] else names[-n:]
-    columns = distinct_labels(names or range(n), f"the header of {records.origin}")
-    rows = columns
-    if width > n:
+    names = names[:-1] if has_row_labels and names and not names[-1] else names[-n:]
+    rows = columns = distinct_labels(names or range(n), f"the header of {records.origin}")
+    if has_row_labels:
         codes, text = records.text(0)
         rows = distinct_labels(text[codes], f"the first column of {records.origin}")
     check_intact(rows.append(columns))
-    if plain_name(rows[-1]) in _TOTALS:
-        raise InputError(f"{records.where(-1)} holds totals; delete that row and its column.")
-    return rows, columns if names else rows
+    if not names:
+        return rows, rows
+    if rows.str.casefold().is_unique:  # headers are often capitalised differently
+        as_in_rows = dict(zip(rows.str.casefold(), rows, strict=True))
+        columns = as_labels([as_in_rows.get(label.casefold(), label) for label in columns])
+    return rows, columns
 
 
 def _values(records: Records, rows: pd.Index, columns: pd.Index) -> tuple[np.ndarray, list[str]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from torchlsm.data.labels import as_labels
 from torchlsm.data.wording import counted, examples
 from torchlsm.errors import InputError
 
-Source = str | PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 Column = str | int
 
 

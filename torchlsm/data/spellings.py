@@ -1,6 +1,8 @@
 """One label for each person, however a phone number is spelled."""
 
+import re
 import unicodedata
+from collections import Counter
 
 import pandas as pd
 
@@ -8,7 +10,8 @@ from torchlsm.data.wording import examples
 from torchlsm.errors import InputError
 
 _PHONE = r"(?!\d{1,3}(?:\.\d{1,3}){3}$)\(?\+?\s*\d[\d\s()./\-‐‑–]{6,}"  # but not an IP address
-_SHORTEST_NUMBER = 7
+_NOT_DIALLED = re.compile(r"\(0\)|\D")
+_FEWEST_DIGITS = 7
 
 
 def respell(labels: pd.Index, phone_region: str | None) -> pd.Index:
@@ -52,17 +55,19 @@ def check_intact(labels: pd.Index) -> None:
 
 def check_one_spelling(labels: pd.Index) -> None:
     """Refuse labels that look like one phone number written in several ways."""
-    numbers = _phone_numbers(labels.unique()).to_series()
-    digits = numbers.str.replace(r"\(0\)|\D", "", regex=True).str.lstrip("0")
-    # The region is unknown, so try each length of country code against the national spellings.
-    is_international = numbers.str.match(r"\(?(\+|00)")
-    national = digits[~is_international]
-    for code_length in (1, 2, 3):
-        rest = digits[is_international].str[code_length:].str.lstrip("0")
-        digits.update(rest[rest.isin(national)])
-    clashes = digits[digits.duplicated(keep=False) & (digits.str.len() >= _SHORTEST_NUMBER)]
-    if len(clashes):
-        spellings = sorted(clashes.index[clashes == clashes.min()])
+    digits = {
+        label: _NOT_DIALLED.sub("", label).lstrip("0") for label in _phone_numbers(labels.unique())
+    }
+    international = [label for label in digits if label.startswith(("+", "00", "(+", "(00"))]
+    national = {digits[label] for label in digits.keys() - international}
+    for label in international:
+        # The region is unknown, so try each length of country code against the national numbers.
+        rests = (digits[label][code_length:].lstrip("0") for code_length in (1, 2, 3))
+        digits[label] = next((rest for rest in rests if rest in national), digits[label])
+    clashes = [d for d, n in Counter(digits.values()).items() if n > 1 and len(d) >= _FEWEST_DIGITS]
+    if clashes:
+        first = min(clashes)
+        spellings = sorted(label for label in digits if digits[label] == first)
         raise InputError(
             f"{examples(spellings, 5)} look like one phone number; to merge such spellings, "
             "name the country with the phone_region option, such as 'IT'."
