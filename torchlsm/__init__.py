@@ -4,14 +4,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from torchlsm import plots as plots
+    from torchlsm.data.edges import read_edges as read_edges
+    from torchlsm.data.matrix_file import read_matrix as read_matrix
     from torchlsm.data.network import EgoNetwork as EgoNetwork
     from torchlsm.data.simulation import simulate as simulate
     from torchlsm.errors import InputError as InputError
+    from torchlsm.fitting import fit as fit
+    from torchlsm.model.module import LatentSpaceModel as LatentSpaceModel
+    from torchlsm.model.terms import Activity as Activity
+    from torchlsm.result import Fit as Fit
+    from torchlsm.storage import load as load
+
+__version__ = "0.1.0"
 
 # Loaded on first use, so that the command line can answer without importing torch.
 _HOMES = {
+    "Activity": "model.terms",
     "EgoNetwork": "data.network",
+    "Fit": "result",
     "InputError": "errors",
+    "LatentSpaceModel": "model.module",
+    "fit": "fitting",
+    "load": "storage",
     "read_edges": "data.edges",
     "read_matrix": "data.matrix_file",
     "simulate": "data.simulation",

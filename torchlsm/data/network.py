@@ -90,6 +90,9 @@ class EgoNetwork:
             f"{', directed' if self.directed else ''})"
         )
 
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # a network never changes, so copies of a model can share it
+
     @property
     def alter_blocks(self) -> list[Ties]:
         return [self.blocks[name] for name in alter_block_names(self.directed)]

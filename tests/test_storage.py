@@ -1,0 +1,65 @@
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import torchlsm as lsm
+from tests.networks import random_network
+from torchlsm import archive
+
+
+@pytest.fixture(scope="module")
+def result():
+    return lsm.fit(random_network(), preset="paper", restarts=2)
+
+
+def test_a_fit_comes_back_whole(result, tmp_path):
+    aligned = result.align(-result.positions())
+    aligned.save(tmp_path / "fit.lsm")
+    loaded = lsm.load(tmp_path / "fit.lsm")
+    assert loaded.summary() == aligned.summary()
+    assert loaded.settings == aligned.settings
+    assert loaded.model.elbo() == aligned.model.elbo()
+    for table in ("positions", "alter_positions", "link_probabilities", "restarts", "distances"):
+        pd.testing.assert_frame_equal(getattr(loaded, table)(), getattr(aligned, table)())
+    assert [path.name for path in tmp_path.iterdir()] == ["fit.lsm"]
+
+
+def test_a_failed_save_leaves_the_old_file(result, tmp_path, monkeypatch):
+    def full_disk(file, **arrays):
+        file.write(b"half")
+        raise OSError("No space left on device")
+
+    (path := tmp_path / "fit.lsm").write_bytes(b"earlier")
+    monkeypatch.setattr(np, "savez", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        result.save(path)
+    assert path.read_bytes() == b"earlier"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_damaged_and_foreign_files_get_a_clear_error(result, tmp_path):
+    result.save(path := tmp_path / "fit.lsm")
+    whole = path.read_bytes()
+    for content in (whole[: len(whole) // 2], b"", b"source,target\n", pickle.dumps({"a": 1})):
+        path.write_bytes(content)
+        with pytest.raises(lsm.InputError, match="not a torchlsm file, or it is cut short"):
+            lsm.load(path)
+
+
+def test_pickled_arrays_are_never_opened(tmp_path):
+    header = {"version": 1, "kind": "latent space fit", "content": {"$array": "objects"}}
+    encoded = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    np.savez(path := tmp_path / "fit.npz", header=encoded, objects=np.array([{}], dtype=object))
+    with pytest.raises(lsm.InputError, match="not a torchlsm file"):
+        lsm.load(path)
+
+
+def test_a_newer_format_asks_for_an_upgrade(result, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(archive, "FORMAT_VERSION", 99)
+        result.save(tmp_path / "fit.lsm")
+    with pytest.raises(lsm.InputError, match=r"format version 99.*upgrade"):
+        lsm.load(tmp_path / "fit.lsm")

@@ -1,0 +1,132 @@
+"""Coefficients, distances and link probabilities, summarised over the posterior."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from torchlsm.data.network import EGO_BLOCK
+from torchlsm.inference.posterior import Posterior
+from torchlsm.limits import check_dense
+from torchlsm.model.block import Block, Moments, Values
+from torchlsm.pairs.tiles import tile_arguments
+
+COLUMNS = ["mean", "sd", "lower", "upper"]
+_NORMAL_95 = 1.959964
+_NUMBERS_AT_ONCE = 2**22
+
+
+def summarise_draws(draws: Tensor) -> np.ndarray:
+    """Mean, standard deviation and 95% interval of each column of (draws, quantities)."""
+    values = draws.cpu().double().numpy()
+    return np.column_stack(
+        [values.mean(0), values.std(0, ddof=1), *np.quantile(values, [0.025, 0.975], axis=0)]
+    )
+
+
+def coefficients(posterior: Posterior) -> pd.DataFrame:
+    model = posterior.model
+    if posterior.draws is None:
+        moments = model.moments().detach()
+        mean = model.coefficients.of(moments.mean)
+        sd = model.coefficients.of(moments.spread, power=2).sqrt()
+        table = torch.stack([mean, sd, mean - _NORMAL_95 * sd, mean + _NORMAL_95 * sd], 1)
+        values = table.cpu().numpy()
+    else:
+        values = summarise_draws(model.coefficients.of(posterior.draws))
+    return pd.DataFrame(values, pd.Index(model.coefficients.labels, name="term"), COLUMNS)
+
+
+def distances(posterior: Posterior, pairs: Any) -> pd.DataFrame:
+    if pairs is None:
+        egos = np.array(posterior.model.network.egos, dtype=object)
+        check_dense(len(egos) ** 2 * 10, "A table of all distances", "name the pairs that you need")
+        pairs = egos[np.column_stack(np.triu_indices(len(egos), 1))]
+
+    def distance(block: Block, values: Values, row: Tensor, column: Tensor) -> Tensor:
+        return (values["z"][:, row] - values[block.partner][:, column]).norm(dim=-1)
+
+    return _pair_table(posterior, pairs, distance)
+
+
+def link_intervals(posterior: Posterior, pairs: Any) -> pd.DataFrame:
+    """Each pair's chance of a tie, with its spread over the posterior."""
+    return _pair_table(posterior, pairs, _tie_probability)
+
+
+def link_probabilities(posterior: Posterior, pairs: Any) -> pd.Series:
+    index, places = _locate(posterior, pairs)
+    totals, n = np.zeros(len(index)), 0
+    for values in _averaged_states(posterior, alters=len(places) > (EGO_BLOCK in places)):
+        n += len(values["z"])
+        for at, chances in _at_pairs(posterior, values, places, _tie_probability):
+            totals[at] += chances.sum(0).cpu().numpy()
+    return pd.Series(totals / n, index, name="probability")
+
+
+@torch.no_grad()
+def link_table(posterior: Posterior) -> pd.DataFrame:
+    """Every ordered ego pair; the diagonal is 0, since nobody is tied to themselves."""
+    egos, block = pd.Index(posterior.model.network.egos, name="label"), posterior.model.blocks[0]
+    check_dense(len(egos) ** 2, "The table of link probabilities", "pass the pairs that you need")
+    total, n = posterior.model.alpha.mean.new_zeros(len(egos), len(egos)), 0
+    every_pair = block.pairs.unhidden()
+    for values in _averaged_states(posterior, alters=False):
+        n += len(values["z"])
+        for strip, eta in tile_arguments(every_pair, block.summand(Moments(values))):
+            chances = block.family.tie_probability(eta, **block.family_parameters(values))
+            total[: eta.shape[-2], strip] += chances.sum(0)
+    total = total + total.T if block.pairs.symmetric else total
+    return pd.DataFrame((total / n).cpu().numpy(), egos, egos)
+
+
+def _averaged_states(posterior: Posterior, alters: bool) -> Iterator[Values]:
+    """The states over which a probability is averaged: for the paper, the means alone."""
+    model = posterior.model
+    if model.options.preset == "paper" and posterior.draws is None:
+        return iter([{name: mean[None] for name, mean in model.moments().detach().mean.items()}])
+    return posterior.summary_states(alters)
+
+
+def _tie_probability(block: Block, values: Values, row: Tensor, column: Tensor) -> Tensor:
+    eta = block.summand(Moments(values)).argument(row[None], column[None])
+    return block.family.tie_probability(eta, **block.family_parameters(values))[:, 0]
+
+
+Places = dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]
+PairQuantity = Callable[[Block, Values, Tensor, Tensor], Tensor]
+
+
+def _locate(posterior: Posterior, pairs: Any) -> tuple[pd.MultiIndex, Places]:
+    table = pairs if isinstance(pairs, pd.DataFrame) else pd.DataFrame(list(pairs))
+    places = posterior.model.network.locate(table)
+    ends = table.astype(str).to_numpy().reshape(-1, 2).T
+    index = pd.MultiIndex.from_arrays(ends, names=["source", "target"])
+    return index, {name: place for name, place in places.items() if len(place[0])}
+
+
+@torch.no_grad()
+def _at_pairs(
+    posterior: Posterior, values: Values, places: Places, quantity: PairQuantity
+) -> Iterator[tuple[np.ndarray, Tensor]]:
+    """Positions in the list of pairs, with the quantity's (states, pairs) values there."""
+    at_once = max(1, _NUMBERS_AT_ONCE // len(values["z"]))
+    for block in posterior.model.blocks:
+        at, *ends = places.get(block.name, ((), (), ()))
+        for start in range(0, len(at), at_once):
+            part = slice(start, start + at_once)
+            row, column = (torch.as_tensor(end[part], device=values["z"].device) for end in ends)
+            yield at[part], quantity(block, values, row, column)
+
+
+def _pair_table(posterior: Posterior, pairs: Any, quantity: PairQuantity) -> pd.DataFrame:
+    index, places = _locate(posterior, pairs)
+    batches = []
+    for values in posterior.summary_states(alters=len(places) > (EGO_BLOCK in places)):
+        batches.append(torch.empty(len(values["z"]), len(index), dtype=torch.float32, device="cpu"))
+        for at, part in _at_pairs(posterior, values, places, quantity):
+            batches[-1][:, at] = part.cpu().float()
+    return pd.DataFrame(summarise_draws(torch.cat(batches)), index, COLUMNS)

@@ -1,0 +1,62 @@
+"""The one file format: a NumPy ``.npz`` archive of plain arrays, with a JSON header.
+
+Nothing in it is pickled, so opening a file runs no code from it.
+"""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchlsm.errors import InputError
+from torchlsm.files import replacing
+
+FORMAT_VERSION = 1
+_ARRAY = "$array"
+
+
+def write_archive(path: str | os.PathLike[str], kind: str, content: Mapping[str, Any]) -> None:
+    """Save ``content``: anything that JSON holds, with arrays and tensors at any depth."""
+    arrays: dict[str, Any] = {}
+
+    def set_aside(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, torch.Tensor):
+            value = value.detach().cpu().numpy()
+        if not isinstance(value, np.ndarray):
+            raise TypeError(f"A {type(value).__name__} cannot be saved.")
+        arrays[name := f"array_{len(arrays)}"] = value
+        return {_ARRAY: name}
+
+    header = {"format": "torchlsm", "version": FORMAT_VERSION, "kind": kind, "content": content}
+    text = json.dumps(header, default=set_aside)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+def read_archive(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
+    """The kind of thing that was saved, and its content, with NumPy arrays."""
+    with open(path, "rb") as file:
+        try:
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            header = json.loads(
+                archive["header"].tobytes(),
+                object_hook=lambda part: archive[part[_ARRAY]] if _ARRAY in part else part,
+            )
+            version, kind, content = header["version"], header["kind"], header["content"]
+        except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError, EOFError):
+            raise InputError(
+                f"{path} is not a torchlsm file, or it is cut short or damaged."
+            ) from None
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this torchlsm reads version "
+            f"{FORMAT_VERSION}; upgrade torchlsm."
+        )
+    return kind, content

@@ -1,0 +1,55 @@
+"""Named tensors as the rows of one matrix, for optimisers and samplers."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+
+from torchlsm.model.block import Values
+
+
+class Layout:
+    """Matrices are stored transposed, since the pair sums want the node axis last."""
+
+    def __init__(self, templates: Mapping[str, Tensor]) -> None:
+        self.shapes = {name: tensor.shape for name, tensor in templates.items()}
+        self.sizes = [shape.numel() for shape in self.shapes.values()]
+
+    def pack(self, values: Mapping[str, Tensor]) -> Tensor:
+        """(rows, size), from tensors that all have, or all lack, one leading batch axis."""
+        parts = []
+        for (name, shape), size in zip(self.shapes.items(), self.sizes, strict=True):
+            value = values[name]
+            rows = len(value) if value.ndim > len(shape) else 1
+            parts.append((value.mT if len(shape) == 2 else value).reshape(rows, size))
+        return torch.cat(parts, 1)
+
+    def unpack(self, flat: Tensor) -> Values:
+        """Views of ``flat``, with its leading axes."""
+        values, batch = {}, flat.shape[:-1]
+        for (name, shape), part in zip(
+            self.shapes.items(), flat.split(self.sizes, -1), strict=True
+        ):
+            if len(shape) == 2:
+                values[name] = part.view(*batch, shape[1], shape[0]).mT
+            else:
+                values[name] = part.view((*batch, *shape))
+        return values
+
+    def with_gradient(
+        self, function: Callable[[Values], Tensor]
+    ) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        """``function`` of batched values as a map from rows to values and gradient rows."""
+
+        def evaluate(flat: Tensor) -> tuple[Tensor, Tensor]:
+            leaves = {
+                name: part.requires_grad_() for name, part in self.unpack(flat.detach()).items()
+            }
+            with torch.enable_grad():
+                value = function(leaves)
+                gradients = torch.autograd.grad(
+                    value.sum(), list(leaves.values()), materialize_grads=True
+                )
+            return value.detach(), self.pack(dict(zip(leaves, gradients, strict=True)))
+
+        return evaluate

@@ -1,0 +1,42 @@
+"""The map from the model's scaled coefficients to the user's units."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchlsm.errors import InputError
+
+
+class Coefficients:
+    """Intercepts and covariate effects by label. Covariates are centred and scaled inside."""
+
+    def __init__(self) -> None:
+        self.labels: list[str] = []
+        self.factors: list[str] = []
+        self.matrix = np.zeros((0, 0))
+
+    def add(
+        self,
+        factor: str,
+        labels: Sequence[str],
+        scale: np.ndarray | float = 1.0,
+        centres: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        """Record a factor whose design is (x − centre) / scale, with a centre per intercept."""
+        if repeated := set(labels) & set(self.labels):
+            raise InputError(f"Two terms are called {min(repeated)!r}; give each its own name.")
+        new = slice(len(self.labels), len(self.labels) + len(labels))
+        self.labels += labels
+        self.factors.append(factor)
+        self.matrix = np.pad(self.matrix, (0, len(labels)))
+        self.matrix[new, new] = np.eye(len(labels)) / scale
+        for intercept, centre in (centres or {}).items():
+            self.matrix[self.labels.index(intercept), new] = -centre / scale
+
+    def of(self, values: Mapping[str, Tensor], power: int = 1) -> Tensor:
+        """The coefficients on the last axis; with ``power=2``, variances from variances."""
+        batch = values["alpha"].shape
+        scaled = torch.cat([values[name].reshape(*batch, -1) for name in self.factors], -1)
+        return scaled @ scaled.new_tensor(self.matrix.T**power)

@@ -1,0 +1,120 @@
+"""How a Gaussian factor enters a block's linear predictor.
+
+A loading is linear, η += design · θ. The same call with ``power=2`` on the factor's variances
+gives the variance that it adds to η.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from torchlsm.pairs.problem import keep
+
+
+class Loading(nn.Module):
+    """Adds nothing; subclasses fill in the parts that they have."""
+
+    pair_mean = False  # whether `at_pairs` adds to the mean of η …
+    pair_variance = False  # … and to its variance
+    singles_out_columns = False  # whether columns with equal ties may still differ
+
+    def __init__(self, factor: str) -> None:
+        super().__init__()
+        self.factor = factor
+
+    def at_rows(self, value: Tensor, power: int) -> Tensor | None:
+        return None
+
+    def at_columns(self, value: Tensor, power: int) -> Tensor | None:
+        return None
+
+    def at_pairs(self, row: Tensor, column: Tensor, power: int) -> Tensor:
+        """The design that belongs to neither end alone, as (K, *shape of the indices)."""
+        raise NotImplementedError
+
+
+class Intercept(Loading):
+    def at_rows(self, value: Tensor, power: int) -> Tensor:
+        return value[..., None]
+
+
+class RowEffects(Loading):
+    def at_rows(self, value: Tensor, power: int) -> Tensor:
+        return value
+
+
+class ColumnEffects(Loading):
+    def at_columns(self, value: Tensor, power: int) -> Tensor:
+        return value
+
+
+class NodeFeatures(Loading):
+    """Coefficients times the features (K, n) of the row's node, the column's, or their sum."""
+
+    rows: Tensor | None
+    columns: Tensor | None
+
+    def __init__(self, factor: str, rows: np.ndarray | None, columns: np.ndarray | None) -> None:
+        super().__init__(factor)
+        keep(self, rows=rows, columns=columns)
+        self.pair_variance = rows is not None and columns is not None
+        self.singles_out_columns = columns is not None
+
+    def at_rows(self, value: Tensor, power: int) -> Tensor | None:
+        return None if self.rows is None else value @ self.rows**power
+
+    def at_columns(self, value: Tensor, power: int) -> Tensor | None:
+        return None if self.columns is None else value @ self.columns**power
+
+    def at_pairs(self, row: Tensor, column: Tensor, power: int) -> Tensor:
+        # (x_i + x_j)² has a cross term.
+        assert self.rows is not None
+        assert self.columns is not None
+        return 2 * self.rows[:, row] * self.columns[:, column]
+
+
+class PairFeature(Loading):
+    """One coefficient times (x_ij − centre) / scale."""
+
+    pair_mean = pair_variance = singles_out_columns = True
+
+    def __init__(self, factor: str, centre: float, scale: float) -> None:
+        super().__init__(factor)
+        self.centre, self.scale = centre, scale
+
+    def standardised(self, row: Tensor, column: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def at_pairs(self, row: Tensor, column: Tensor, power: int) -> Tensor:
+        return self.standardised(row, column)[None] ** power
+
+
+class TableFeature(PairFeature):
+    """x_ij from a dense table."""
+
+    table: Tensor
+
+    def __init__(self, factor: str, table: np.ndarray, centre: float, scale: float) -> None:
+        super().__init__(factor, centre, scale)
+        keep(self, table=(table - centre) / scale)
+
+    def standardised(self, row: Tensor, column: Tensor) -> Tensor:
+        return self.table[row, column]
+
+
+class MatchFeature(PairFeature):
+    """x_ij = 1 where the two nodes have the same code."""
+
+    row_code: Tensor
+    column_code: Tensor
+    levels: Tensor
+
+    def __init__(
+        self, factor: str, rows: np.ndarray, columns: np.ndarray, centre: float, scale: float
+    ) -> None:
+        super().__init__(factor, centre, scale)
+        keep(self, row_code=rows, column_code=columns, levels=(np.arange(2) - centre) / scale)
+
+    def standardised(self, row: Tensor, column: Tensor) -> Tensor:
+        same = self.row_code[row] == self.column_code[column]
+        return torch.where(same, self.levels[1], self.levels[0])

@@ -1,0 +1,121 @@
+"""Networks drawn from given states of the model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from torchlsm.data.network import EgoNetwork, Ties
+from torchlsm.model.block import Block, Moments, Values
+from torchlsm.pairs.tiles import tile_arguments
+
+if TYPE_CHECKING:
+    from torchlsm.model.module import LatentSpaceModel
+
+_SURE = 30.0  # a hazard −log P(no tie) past which a tie is certain to rounding
+_PAIRS_AT_ONCE = 2**20
+
+
+def sample_networks(
+    model: LatentSpaceModel, states: Iterable[Values], generator: torch.Generator
+) -> Iterator[EgoNetwork]:
+    """One network for each state. Alters are drawn given that they pass the selection rule."""
+    network = model.network
+    at_once = max(1, _PAIRS_AT_ONCE // (len(network.egos) * len(network.labels)))
+    for batch in states:
+        for start in range(0, len(batch["z"]), at_once):
+            values = {name: value[start : start + at_once] for name, value in batch.items()}
+            counts = _draw(model.blocks[:1], values, 0, generator)
+            counts |= _draw(model.alter_blocks, values, model.options.min_degree, generator)
+            for k in range(len(values["z"])):
+                drawn = {
+                    name: Ties(counts[name][k], network.blocks[name].hidden) for name in counts
+                }
+                notes = ("Simulated from a fitted model.",)
+                yield replace(network, blocks={**network.blocks, **drawn}, notes=notes)
+
+
+@torch.no_grad()
+def _draw(
+    blocks: list[Block], values: Values, min_degree: int, generator: torch.Generator
+) -> dict[str, list[sparse.csr_array]]:
+    """Count matrices, one per state, for blocks that share their columns."""
+    summands = [block.summand(Moments(values)) for block in blocks]
+    found: list[list[tuple[Tensor, Tensor]]] = [[] for _ in blocks]
+    tiles = [tile_arguments(b.pairs, s) for b, s in zip(blocks, summands, strict=True)]
+    for parts in zip(*tiles, strict=True):
+        strip, etas = parts[0][0], [eta for _, eta in parts]
+        family, parameters = blocks[0].family, blocks[0].family_parameters(values)
+        chances = torch.stack([family.tie_probability(eta, **parameters) for eta in etas])
+        tied = _uniform(chances, generator) < chances
+        if min_degree:
+            unseen = tied.any(0).sum(-2) < min_degree
+            tied.mT[:, unseen] = _ties_given_degree(chances.mT[:, unseen], min_degree, generator)
+        for own, mask, eta in zip(found, tied, etas, strict=True):
+            where = mask.nonzero()
+            at_ties = eta[tuple(where.T)]
+            where[:, 2] += strip.start
+            own.append((where, at_ties))
+    return {
+        block.name: _matrices(block, values, own, generator)
+        for block, own in zip(blocks, found, strict=True)
+    }
+
+
+def _ties_given_degree(chances: Tensor, min_degree: int, generator: torch.Generator) -> Tensor:
+    """Ties (blocks, alters, egos), given that each alter has ``min_degree`` distinct egos.
+
+    The first ``min_degree`` contacts are placed one after another, each with the odds that the
+    rest can still follow; later egos are free. No draw is rejected, however unlikely the rule.
+    """
+    hazards = -torch.log1p(-chances.double()).clamp(-_SURE, 0)
+    contact = hazards.sum(0)
+    odds = contact.expm1()
+    # ahead[k][i] ∝ P(no contact before ego i, and at least k + 1 contacts from i on)
+    later, ahead = (-contact.cumsum(-1)).exp(), []
+    for _ in range(min_degree):
+        ahead.append((odds * later).flip(-1).cumsum(-1).flip(-1))
+        later = torch.nn.functional.pad(ahead[-1][:, 1:], (0, 1))
+    n_egos = contact.shape[-1]
+    forced = torch.zeros_like(contact, dtype=torch.bool)
+    first_free = torch.zeros_like(contact[:, :1], dtype=torch.long)
+    for mass in reversed(ahead):
+        available = mass.gather(-1, first_free.clamp(max=n_egos - 1))
+        chosen = ((mass > _uniform(available, generator) * available).sum(-1, True) - 1).clamp(0)
+        forced.scatter_(-1, chosen, True)
+        first_free = chosen + 1
+    allowed = forced | (torch.arange(n_egos, device=forced.device) >= first_free)
+    tied = []
+    for block, hazard in enumerate(hazards):
+        chance = -torch.expm1(-hazard)
+        given_contact = chance / -torch.expm1(-hazards[block:].sum(0))
+        tied.append(allowed & (_uniform(chance, generator) < chance.where(~forced, given_contact)))
+        forced &= ~tied[-1]
+    return torch.stack(tied)
+
+
+def _matrices(
+    block: Block, values: Values, ties: list[tuple[Tensor, Tensor]], generator: torch.Generator
+) -> list[sparse.csr_array]:
+    """From each tile's (state, row, column) of its ties, and η at them."""
+    where, eta = map(torch.cat, zip(*ties, strict=True))
+    parameters = {name: values[name][where[:, 0]] for name in block.family.parameters}
+    counts = block.family.count_given_tie(eta, _uniform(eta, generator), **parameters).cpu().numpy()
+    state, row, column = where.T.cpu().numpy()
+    if block.pairs.symmetric:
+        state, counts = np.tile(state, 2), np.tile(counts, 2)
+        row, column = np.concatenate([row, column]), np.concatenate([column, row])
+    n_states, n_rows = len(values["z"]), block.pairs.n_rows
+    shape = n_states * n_rows, block.pairs.n_columns
+    stacked = sparse.csr_array((counts, (state * n_rows + row, column)), shape)
+    return [stacked[k * n_rows : (k + 1) * n_rows] for k in range(n_states)]
+
+
+def _uniform(like: Tensor, generator: torch.Generator) -> Tensor:
+    return like.new_empty(like.shape).uniform_(generator=generator)

@@ -1,0 +1,55 @@
+"""Terms: additions to the linear predictor."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import nn
+
+from torchlsm.model.factors import Effects
+from torchlsm.model.loadings import ColumnEffects, RowEffects
+
+if TYPE_CHECKING:
+    from torchlsm.model.module import LatentSpaceModel
+
+ALTER_ACTIVITY = "alter_activity"
+
+
+class BuiltInTerm(nn.Module):
+    """A recipe with no state of its own: its Gaussian factors belong to the model."""
+
+    def attach(self, model: LatentSpaceModel) -> None:
+        """Add this term's factors to ``model`` and its loadings to the blocks."""
+        raise NotImplementedError
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, for a saved fit."""
+        return {}
+
+
+class Activity(BuiltInTerm):
+    """Gaussian effects for how many ties each node has, with learned variances.
+
+    An ego has one effect in each block, and two (as sender and as receiver) in a directed
+    ego–ego block. An alter has one effect.
+    """
+
+    def attach(self, model: LatentSpaceModel) -> None:
+        for block in model.blocks:
+            name = f"activity_in_{block.name}"
+            if block.pairs.within and not block.pairs.symmetric:
+                model.add_factor("sender_activity", _effects(block.row_degree))
+                model.add_factor("receiver_activity", _effects(block.column_degree))
+                block.add(RowEffects("sender_activity"), ColumnEffects("receiver_activity"))
+            else:
+                model.add_factor(name, _effects(block.row_degree * block.weight))
+                block.add(RowEffects(name))
+                block.add(ColumnEffects(name if block.pairs.within else ALTER_ACTIVITY))
+        if model.alter_blocks:
+            degree = np.sum([block.column_degree for block in model.alter_blocks], axis=0)
+            model.add_factor(ALTER_ACTIVITY, _effects(degree), per_alter=True)
+
+
+def _effects(degree: np.ndarray) -> Effects:
+    return Effects(degree, prior_mean=0.0, prior_variance=0.25, learned=True)

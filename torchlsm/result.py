@@ -1,0 +1,145 @@
+"""A fitted model, read through labelled tables."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from torchlsm.analysis import estimates, summary
+from torchlsm.analysis.goodness import goodness_of_fit
+from torchlsm.data.network import EgoNetwork
+from torchlsm.data.tables import position_table
+from torchlsm.errors import InputError
+from torchlsm.inference.alignment import procrustes
+from torchlsm.inference.posterior import Posterior
+from torchlsm.inference.restarts import Search
+from torchlsm.model.module import LatentSpaceModel
+from torchlsm.model.options import check_whole
+from torchlsm.model.sampling import sample_networks
+
+
+@dataclass(eq=False, repr=False)
+class Fit:
+    """``model``, ``elbo`` and ``trace`` are the variational result; the rest use ``posterior``."""
+
+    model: LatentSpaceModel
+    search: Search
+    posterior: Posterior
+    settings: dict[str, Any]
+    frame: tuple[np.ndarray, np.ndarray] | None = None  # rotation and shift, from `align`
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    @property
+    def network(self) -> EgoNetwork:
+        return self.model.network
+
+    @property
+    def elbo(self) -> float:
+        return float(self.trace[-1])
+
+    @property
+    def trace(self) -> np.ndarray:
+        """The ELBO of the best start after each iteration."""
+        return self.search.trace
+
+    @property
+    def converged(self) -> bool:
+        return self.search.converged
+
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons for caution, in sentences; the summary ends with them."""
+        return summary.cautions(self)
+
+    def summary(self) -> str:
+        return summary.summarise(self)
+
+    def restarts(self) -> pd.DataFrame:
+        """Each start's ELBO, and the Procrustes correlation of its ego map with the best."""
+        columns = {"elbo": self.search.elbos, "correlation": self.search.correlations}
+        return pd.DataFrame(columns).rename_axis("restart")
+
+    def positions(self) -> pd.DataFrame:
+        return position_table(self._framed("z")[0], self.network.egos)
+
+    def alter_positions(self) -> pd.DataFrame:
+        return position_table(self._framed("w")[0], self.network.alters)
+
+    def position_covariances(self) -> np.ndarray:
+        """(N, D, D), in the order and orientation of ``positions()``."""
+        return self._framed("z")[1]
+
+    def alter_covariances(self) -> np.ndarray:
+        """(M, D, D), in the order and orientation of ``alter_positions()``."""
+        return self._framed("w")[1]
+
+    def coefficients(self) -> pd.DataFrame:
+        """Mean, standard deviation and 95% interval of the intercepts and covariate effects."""
+        return estimates.coefficients(self.posterior)
+
+    def distances(self, pairs: Any = None) -> pd.DataFrame:
+        """Latent distances with 95% intervals, for (label, label) rows or for all ego pairs."""
+        return estimates.distances(self.posterior, pairs)
+
+    def link_probabilities(self, pairs: Any = None) -> Any:
+        """The chance of a tie: the N × N table (row to column), or a Series with one per pair."""
+        if pairs is None:
+            return estimates.link_table(self.posterior)
+        return estimates.link_probabilities(self.posterior, pairs)
+
+    def sample(self, n: int = 1, seed: int = 0) -> list[EgoNetwork]:
+        """``n`` posterior-predictive networks."""
+        return list(self._networks(n, seed))
+
+    def goodness_of_fit(self, draws: int = 200, seed: int = 0) -> pd.DataFrame:
+        """Network statistics beside those of ``draws`` posterior-predictive networks."""
+        networks = self._networks(draws, seed)
+        return goodness_of_fit(self.network, networks, counts=not self.model.family.binary)
+
+    def cross_check(self, steps: int = 600, seed: int = 0) -> pd.DataFrame:
+        """Run Pyro's SVI with the exact likelihood on a copy, and compare it with this fit."""
+        from torchlsm.analysis.cross_check import cross_check
+
+        return cross_check(self.model, steps, seed)
+
+    def align(self, target: Fit | pd.DataFrame) -> Fit:
+        """This fit with its map turned and shifted onto another's, matching egos by label."""
+        wanted = target.positions() if isinstance(target, Fit) else target.rename(index=str)
+        own = replace(self, frame=None).positions()
+        shared = own.index.intersection(wanted.index)
+        if wanted.shape[1] != own.shape[1] or len(shared) < 2:
+            raise InputError("Maps to be aligned need equal dimensions and two egos in common.")
+        clouds = (torch.tensor(table.loc[shared].to_numpy(float)) for table in (own, wanted))
+        rotation, shift = procrustes(*clouds)
+        return replace(self, frame=(rotation.numpy(), shift.numpy()))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything to one file, replacing it atomically. ``torchlsm.load`` opens it."""
+        from torchlsm.storage import save_fit
+
+        save_fit(self, path)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the analysis as one self-contained HTML page, replacing it atomically."""
+        from torchlsm.report.page import write_report
+
+        write_report(self, path)
+
+    def _framed(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        centres, covariances = (part.cpu().numpy() for part in self.posterior.positions(name))
+        if self.frame is None:
+            return centres, covariances.copy()
+        rotation, shift = self.frame
+        return centres @ rotation + shift, rotation.T @ covariances @ rotation
+
+    def _networks(self, n: int, seed: int) -> Any:
+        check_whole("The number of networks", n, 1)
+        generator = self.model.generator(seed)
+        return sample_networks(self.model, self.posterior.states(n, generator, True), generator)
