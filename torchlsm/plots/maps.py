@@ -1,0 +1,180 @@
+"""Maps of the latent space."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap, LogNorm
+from matplotlib.figure import Figure
+from matplotlib.patches import Ellipse
+from scipy import sparse
+
+from torchlsm.errors import InputError
+from torchlsm.plots.canvas import (
+    BLUE,
+    GREY,
+    ORANGE,
+    Canvas,
+    axes_or_new,
+    open_frame,
+    say_empty,
+    set_heading,
+)
+from torchlsm.plots.labels import featured_egos, featured_remark, label_points, label_ticks
+
+if TYPE_CHECKING:
+    from torchlsm.data.network import EgoNetwork
+    from torchlsm.result import Fit
+
+_RADIUS_95 = {1: 1.959964, 2: 2.447747}  # of a standard normal's 95% region, by dimension
+_MOST_TIES = 2000
+_ALTER_COLOURS = ListedColormap(colormaps["Oranges"](np.linspace(0.15, 0.75, 64)))
+
+
+def positions(
+    fit: Fit, ax: Axes | None = None, dims: tuple[int, int] = (1, 2), title: str = "Ego positions"
+) -> Axes:
+    """The egos with their 95% ellipses and ties. ``dims`` picks two dimensions, counted from 1.
+
+    A one-dimensional fit gets a row for each ego, with its 95% interval.
+    """
+    ax = axes_or_new(ax, 7.5, 7)
+    network, centres = fit.network, fit.positions().to_numpy()
+    featured = featured_egos(network)
+    covariances = fit.position_covariances()[featured]
+    if centres.shape[1] == 1:
+        _draw_intervals(ax, network, featured, centres[featured, 0], covariances[:, 0, 0])
+        set_heading(ax, title, "Bars are 95% intervals.", featured_remark(network, featured))
+        return ax
+
+    plane = _plane(dims, centres.shape[1])
+    points = centres[:, plane]
+    _draw_ellipses(ax, points[featured], covariances[:, plane][:, :, plane])
+    ties_remark = _draw_ties(ax, network, points)
+    _draw_egos(ax, network, featured, points, dims)
+    set_heading(
+        ax,
+        title,
+        f"Ellipses are 95% regions. {ties_remark}{_plane_remark(dims, centres.shape[1])}",
+        featured_remark(network, featured, "Labels and ellipses"),
+    )
+    return ax
+
+
+def alter_positions(fit: Fit, ax: Axes | None = None, dims: tuple[int, int] = (1, 2)) -> Axes:
+    """How many alters lie in each part of the space, under the egos."""
+    ax, title = axes_or_new(ax, 7.5, 6.5), "Alters among the egos"
+    network = fit.network
+    if not network.alters:
+        return say_empty(ax, title, "The network has no alters.")
+    egos, alters = fit.positions().to_numpy(), fit.alter_positions().to_numpy()
+    if egos.shape[1] == 1:
+        ax.hist(alters[:, 0], bins=50, color=ORANGE, alpha=0.6)
+        ax.plot(egos[:, 0], np.zeros(len(egos)), "o", color=BLUE, markersize=5, clip_on=False)
+        ax.set(xlabel="z1", ylabel="Alters")
+        open_frame(ax)
+        set_heading(ax, title, "Dots are egos.")
+        return ax
+
+    plane, featured = _plane(dims, egos.shape[1]), featured_egos(network)
+    everyone = np.vstack([egos[:, plane], alters[:, plane]])
+    low, high = everyone.min(axis=0), everyone.max(axis=0)
+    (x, y), half = (low + high) / 2, max((high - low).max() / 2, 0.1)
+    square = (x - half, x + half, y - half, y + half)  # keeps the hexagons regular
+    cells = ax.hexbin(
+        *alters[:, plane].T, gridsize=40, extent=square, mincnt=1, cmap=_ALTER_COLOURS, linewidths=0
+    )
+    cells.set_norm(LogNorm(1, max(10, np.max(np.asarray(cells.get_array())))))
+    scale = ax.figure.colorbar(cells, ax=ax, shrink=0.5, format="{x:,.0f}")
+    scale.set_label("Alters in a cell")
+    scale.ax.tick_params(labelsize=8)
+    scale.minorticks_off()
+    _draw_egos(ax, network, featured, egos[:, plane], dims)
+    set_heading(
+        ax,
+        title,
+        f"Dots are egos.{_plane_remark(dims, egos.shape[1])}",
+        featured_remark(network, featured, "Labels"),
+    )
+    return ax
+
+
+def compare_positions(fits: Mapping[str, Fit]) -> Figure:
+    """Titled maps side by side, on one scale. Align the fits first, with ``Fit.align``."""
+    figure = Canvas(6.5 * len(fits), 6.5)
+    panels = figure.subplots(1, len(fits), squeeze=False, sharex=True)[0]
+    for ax, (title, fit) in zip(panels, fits.items(), strict=True):
+        positions(fit, ax, title=title)
+    if all(fit.positions().shape[1] > 1 for fit in fits.values()):
+        for ax in panels:
+            ax.set_adjustable("box")
+        for ax in panels[1:]:
+            ax.sharey(panels[0])
+        panels[0].autoscale_view()
+    return figure
+
+
+def _plane(dims: tuple[int, int], dim: int) -> list[int]:
+    if len(set(dims)) != 2 or not set(dims) <= set(range(1, dim + 1)):
+        raise InputError(f"dims must be two different dimensions from 1 to {dim}, not {dims!r}.")
+    return [k - 1 for k in dims]
+
+
+def _plane_remark(dims: tuple[int, int], dim: int) -> str:
+    return f" Dimensions {dims[0]} and {dims[1]} of {dim}." if dim > 2 else ""
+
+
+def _draw_egos(
+    ax: Axes, network: EgoNetwork, featured: np.ndarray, points: np.ndarray, dims: tuple[int, int]
+) -> None:
+    if len(featured) < len(points):
+        others = np.delete(points, featured, axis=0)
+        ax.plot(*others.T, ".", color=GREY, markersize=3, alpha=0.4, mew=0, rasterized=True)
+    x, y = points[featured].T
+    ax.scatter(x, y, s=24, color=BLUE, edgecolors="white", linewidths=0.5, zorder=5)
+    label_points(ax, points[featured], [network.egos[k] for k in featured])
+    ax.set(xlabel=f"z{dims[0]}", ylabel=f"z{dims[1]}")
+    ax.set_aspect("equal", adjustable="datalim")
+    ax.margins(0.07)
+    open_frame(ax)
+
+
+def _draw_ellipses(ax: Axes, points: np.ndarray, covariances: np.ndarray) -> None:
+    variances, directions = np.linalg.eigh(covariances)
+    diameters = 2 * _RADIUS_95[2] * np.sqrt(variances.clip(0))
+    angles = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
+    # Large ellipses pile up, so they are fainter.
+    areas = diameters.prod(axis=1)
+    extent = np.square(np.ptp(points, axis=0).max() + diameters.mean())
+    opacities = (0.1 * extent / len(points) / (areas + 1e-12)).clip(0.01, 0.15)
+    for point, size, angle, opacity in zip(points, diameters, angles, opacities, strict=True):
+        fill, edge = (BLUE, opacity), (BLUE, 0.2 + 2 * opacity)
+        ax.add_patch(Ellipse(point, *size, angle=angle, lw=0.6, facecolor=fill, edgecolor=edge))
+
+
+def _draw_ties(ax: Axes, network: EgoNetwork, points: np.ndarray) -> str:
+    """Returns a remark on what was drawn."""
+    ties = sparse.triu(network.Y + network.Y.T, format="coo")
+    if ties.nnz > _MOST_TIES:
+        return f"The {network.n_ego_ties:,} ties are too many to draw."
+    ends = np.stack([points[ties.row], points[ties.col]], axis=1)
+    opacity = 0.5 if ties.nnz < 100 else 0.3
+    ax.add_collection(LineCollection(list(ends), colors=GREY, linewidths=0.5, alpha=opacity))
+    return "Lines are ties in either direction." if network.directed else "Lines are ties."
+
+
+def _draw_intervals(
+    ax: Axes, network: EgoNetwork, featured: np.ndarray, centres: np.ndarray, variances: np.ndarray
+) -> None:
+    order, rows = np.argsort(centres), range(len(centres))
+    reach = _RADIUS_95[1] * np.sqrt(variances[order])
+    ax.errorbar(centres[order], rows, xerr=reach, fmt="o", color=BLUE, markersize=4, linewidth=1)
+    open_frame(ax)
+    label_ticks(ax.yaxis, rows, [network.egos[k] for k in featured[order]], fontsize=7)
+    ax.grid(axis="y", color="0.93")
+    ax.set_xlabel("z1")
