@@ -1,0 +1,105 @@
+import csv
+import re
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+import torchlsm as lsm
+from torchlsm.report import page
+from torchlsm.report.contents import Contents
+from torchlsm.report.folder import MANIFEST, updating
+from torchlsm.report.tables import write_csv
+
+NAMES = ("report.html", "old.csv", "figures/map.png")
+
+
+@pytest.fixture(scope="module")
+def fit():
+    network = replace(lsm.simulate(5, 0)[0], notes=("Left out <script>x</script> and Иван.",))
+    return lsm.fit(network, preset="paper", restarts=1)
+
+
+def files_in(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_text() for path in paths}
+
+
+def run(folder, files, inputs=(), error=None):
+    with updating(folder, NAMES, inputs) as scratch:
+        (scratch / "figures").mkdir()
+        for name, text in files.items():
+            (scratch / name).write_text(text)
+        if error:
+            raise error
+
+
+def test_the_page_is_self_contained_and_escapes_text(fit, tmp_path):
+    fit.report(tmp_path / "report.html")
+    html = (tmp_path / "report.html").read_text("utf-8")
+    assert "&lt;script&gt;x&lt;/script&gt; and Иван" in html
+    assert "<script" not in html
+    assert all(
+        link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="(.*?)"', html)
+    )
+    figures = set(re.findall(r'<figure id="(\w+)"', html))
+    assert figures == {"positions", "link_probabilities", "ego_ties", "goodness_of_fit", "trace"}
+    assert "not evidence of wrongdoing" in html
+    assert f"{fit.coefficients().loc['alpha', 'mean']:.4g}" in html
+    assert f"torchlsm {lsm.__version__}" in html
+
+
+def test_a_failed_report_leaves_the_old_one(fit, tmp_path, monkeypatch):
+    (tmp_path / "report.html").write_text("old")
+    monkeypatch.setattr(page, "render_page", lambda contents: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        fit.report(tmp_path / "report.html")
+    assert files_in(tmp_path) == {"report.html": "old"}
+
+
+def test_goodness_of_fit_is_left_out_where_it_would_take_minutes(fit):
+    class Large:
+        network = lsm.simulate(1000, 0)[0]
+
+    assert (Contents(fit).draws, Contents(Large).draws, Contents(Large, 7).draws) == (200, 0, 7)
+
+
+def test_formulas_are_defused_and_other_labels_unchanged(tmp_path):
+    formulas = ["=1+1", "@SUM(A1)", "+cmd|x", "-2+3", "\t=1"]
+    plain = ["007", "+393331234567", "+39 333-123", "-1", "NA", "a=b", "Иван", 'a,"b"', "label"]
+    labels = pd.Index(formulas + plain, name="label")
+    write_csv(pd.DataFrame(-1e-9, labels, labels), tmp_path / "table.csv")
+    with (tmp_path / "table.csv").open(encoding="utf-8-sig", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header[1:] == [row[0] for row in rows] == [f"'{label}" for label in formulas] + plain
+    assert float(rows[0][1]) == -1e-9
+
+
+def test_a_new_run_replaces_and_removes_only_earlier_outputs(tmp_path):
+    run(tmp_path, dict.fromkeys(NAMES, "first"))
+    (tmp_path / "figures" / "mine.png").write_text("mine")
+    (tmp_path / "report.html").chmod(0o600)
+    run(tmp_path, {"report.html": "second"})
+    expected = {"report.html": "second", "figures/mine.png": "mine", MANIFEST: "report.html\n"}
+    assert files_in(tmp_path) == expected
+    assert (tmp_path / "report.html").stat().st_mode & 0o777 == 0o600
+
+
+def test_an_interrupted_run_changes_nothing(tmp_path):
+    run(tmp_path, {"report.html": "first"})
+    before = files_in(tmp_path)
+    for folder in (tmp_path, tmp_path / "new" / "deeper"):
+        with pytest.raises(KeyboardInterrupt):
+            run(folder, {"report.html": "second"}, error=KeyboardInterrupt)
+    assert files_in(tmp_path) == before
+    assert len(list(tmp_path.iterdir())) == len(before)
+
+
+def test_inputs_and_other_peoples_files_are_never_replaced(tmp_path):
+    run(tmp_path, {"report.html": "first"})
+    with pytest.raises(lsm.InputError, match="is an input"):
+        run(tmp_path, {}, inputs=[tmp_path / "report.html"])
+    (tmp_path / "old.csv").write_text("mine")
+    with pytest.raises(lsm.InputError, match=r"old\.csv is not from an earlier run"):
+        run(tmp_path, {"old.csv": "ours"})
+    assert (tmp_path / "old.csv").read_text() == "mine"

@@ -1,0 +1,94 @@
+"""The report's figures, each with a sentence on how to read it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from torchlsm import plots
+
+if TYPE_CHECKING:
+    from torchlsm.report.contents import Contents
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    name: str  # of its file
+    section: str  # of the page
+    caption: str
+    draw: Callable[[Contents], Any]  # returns Axes or a Figure
+    applies: Callable[[Contents], bool] = lambda contents: True
+
+
+def _has_alters(contents: Contents) -> bool:
+    return bool(contents.fit.network.alters)
+
+
+EXHIBITS = (
+    Exhibit(
+        "positions",
+        "map",
+        "Egos that lie close together are likely to be tied and to share contacts. Only distances "
+        "matter, not directions, and a larger region means a less certain position.",
+        lambda contents: plots.positions(contents.fit),
+    ),
+    Exhibit(
+        "positions_1_3",
+        "map",
+        "The same map from the side. Egos are close only if they are close in every dimension.",
+        lambda contents: plots.positions(contents.fit, dims=(1, 3)),
+        lambda contents: contents.fit.model.options.dim > 2,
+    ),
+    Exhibit(
+        "alter_positions",
+        "map",
+        "Each alter is placed near the egos to which it is tied. Most have few ties, so trust "
+        "the overall pattern more than any one position.",
+        lambda contents: plots.alter_positions(contents.fit),
+        _has_alters,
+    ),
+    Exhibit(
+        "link_probabilities",
+        "map",
+        "The darker a cell, the more the model expects a tie between those two egos. A dark cell "
+        "without an observed tie marks a pair that may be worth a second look.",
+        lambda contents: plots.link_probabilities(contents.fit),
+    ),
+    Exhibit(
+        "ego_ties",
+        "data",
+        "Which egos were in contact with each other, and with how many. Egos that are close on "
+        "the map are listed together.",
+        lambda contents: plots.ego_ties(contents.fit),
+    ),
+    Exhibit(
+        "alter_ties",
+        "data",
+        "Each row shows one ego's alters. Rows that are dark in the same places share contacts.",
+        lambda contents: plots.alter_ties(contents.fit),
+        _has_alters,
+    ),
+    Exhibit(
+        "alter_degrees",
+        "data",
+        "How many egos each alter is tied to. Alters tied to several egos say the most about "
+        "which egos belong together.",
+        lambda contents: plots.alter_degrees(contents.fit),
+        _has_alters,
+    ),
+    Exhibit(
+        "goodness_of_fit",
+        "checks",
+        "The boxes show networks simulated from the model, and the line shows the data. Where the "
+        "line leaves the whiskers, the model misses that feature of the network.",
+        lambda contents: plots.goodness_of_fit(contents.fit, contents.goodness),
+        lambda contents: contents.draws > 0,
+    ),
+    Exhibit(
+        "trace",
+        "checks",
+        "The score that fitting raises, step by step. It levels off when the fit has converged.",
+        lambda contents: plots.trace(contents.fit),
+    ),
+)
