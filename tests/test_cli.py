@@ -1,0 +1,165 @@
+import inspect
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import torchlsm as lsm
+from experiments import paper_analysis
+from torchlsm import cli, commands, fitting
+from torchlsm.config import Config, read_config
+from torchlsm.flags import as_flags
+from torchlsm.report import contents
+from torchlsm.report.outputs import OUTPUT_NAMES
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+CALLS = "from,to,calls\n007,=1+1,2\n=1+1,c,1\n007,x,1\nc,x,1\nc,y,3\nd,y,1\nd,z,1\nd,9,1\n"
+QUICK = "--preset paper --restarts 1 --draws 5"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("calls.csv").write_text(CALLS)
+    Path("egos.csv").write_text("ego\n007\n=1+1\nc\nd\n")
+    return tmp_path
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(contents, "EXHIBITS", ())
+
+
+def torchlsm(arguments):
+    return CliRunner().invoke(cli.app, shlex.split(arguments), catch_exceptions=False)
+
+
+def test_fit_writes_every_output_and_flags_beat_the_config(monkeypatch):
+    calls, goodness = [], lsm.Fit.goodness_of_fit
+    monkeypatch.setattr(lsm.Fit, "goodness_of_fit", lambda *a: calls.append(a) or goodness(*a))
+    config = shlex.quote(str(CONFIGS / "paper.toml"))
+    result = torchlsm(f"fit calls.csv --egos egos.csv --out out --config {config} --dim 3 {QUICK}")
+    assert result.exit_code == 0
+    assert "pass --count calls." in result.output
+    assert all(Path("out", name).stat().st_size for name in OUTPUT_NAMES)
+    assert len(calls) == 1
+    fit = lsm.load("out/fit.lsm")
+    assert fit.network.alters == ("x", "y")
+    assert (fit.model.options.dim, tuple(fit.model.options.alpha_prior)) == (3, (0, 1))
+    table = pd.read_csv("out/positions.csv", index_col="label")
+    assert list(table.index) == ["007", "'=1+1", "c", "d"]
+    np.testing.assert_allclose(table, fit.positions())
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_matrix_run_clears_the_alter_tables_of_an_earlier_run():
+    torchlsm(f"fit calls.csv --egos egos.csv --exclude 9 --exclude z --out . {QUICK}")
+    assert list(pd.read_csv("alter_positions.csv")["label"]) == ["x", "y"]
+    Path("ties.csv").write_text(",a,b,c\na,0,1,0\nb,0,0,1\nc,1,1,0\n")
+    assert torchlsm(f"fit ties.csv --matrix --out . {QUICK}").exit_code == 0
+    assert lsm.load("fit.lsm").network.directed
+    assert not Path("alter_positions.csv").exists()
+    assert Path("calls.csv").read_text() == CALLS
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_the_demo_writes_inputs_that_read_back_and_outlive_a_fit(monkeypatch):
+    monkeypatch.setattr(commands, "simulate", lambda: lsm.simulate(6, 40))
+    Path("quick.toml").write_text("[fit]\npreset='paper'\nrestarts=1\n[report]\ndraws=0")
+    result = torchlsm("demo --config quick.toml")
+    assert "Simulated data" in result.output
+    assert "Simulated data" in Path("demo/report.html").read_text("utf-8")
+    shown = lsm.load("demo/fit.lsm").positions()
+    torchlsm("fit demo/calls.csv --egos demo/egos.csv --out demo --config quick.toml")
+    pd.testing.assert_frame_equal(lsm.load("demo/fit.lsm").positions(), shown)
+    assert Path("demo/calls.csv").exists()
+    assert "not the demo's own" in torchlsm("demo --out .").output
+    assert Path("calls.csv").read_text() == CALLS
+
+
+@pytest.mark.parametrize(
+    ("arguments", "toml", "message"),
+    [
+        ("absent.csv", "", "absent.csv"),
+        ("calls.csv --egos absent.csv", "", "absent.csv"),
+        ("calls.csv --config absent.toml", "", "absent.toml"),
+        ("calls.csv --source from", "", "both the --source and the --target"),
+        ("calls.csv --matrix --egos egos.csv", "", "leave out the --egos"),
+        ("calls.csv --dim 0", "", "dim must be"),
+        ("calls.csv --draws -1", "", "draws must be"),
+        ("calls.csv --device abacus", "", "'abacus' is not available"),
+        ("calls.csv --out calls.csv/out", "", "Cannot write"),
+        ("calls.csv --out calls.csv", "", "not a folder"),
+        ("calls.csv", "[fit]\ndims=2\nsede=1", "no setting 'dims', 'sede'"),
+        ("calls.csv", "dim=2", "'dim' at its top level"),
+        ("calls.csv", "[read]\ndirected='false'", "directed in [read] cannot be 'false'"),
+        ("calls.csv", "[fit", "not valid TOML"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(folder, monkeypatch, arguments, toml, message):
+    monkeypatch.setattr(fitting, "fit_variational", None, raising=False)  # must not be reached
+    Path("given.toml").write_text(toml)
+    before = set(folder.rglob("*"))
+    result = torchlsm(f"fit --out out --config given.toml {arguments}")
+    assert result.exit_code == 1
+    assert message in result.stderr
+    assert len(result.output.splitlines()) == 1
+    assert set(folder.rglob("*")) == before
+
+
+def test_a_config_passes_on_only_what_was_given():
+    assert read_config(CONFIGS / "default.toml") == Config()
+    Path("sub").mkdir()
+    Path("sub/a.toml").write_text("[read]\negos='e.csv'\ndirected=true\n[fit]\ndtype='float32'")
+    config = read_config("sub/a.toml")
+    assert config.read["egos"] == Path("sub/e.csv")
+    config = config.overridden({"ego_column": "from", "directed": False, "seed": 0, "dim": None})
+    assert config.read == {"ego_column": "from", "directed": False}
+    assert config.fit_options() == {"dtype": torch.float32, "seed": 0}
+
+
+def test_every_option_of_read_edges_has_a_flag():
+    options, flags = (set(inspect.signature(f).parameters) for f in (lsm.read_edges, cli.fit))
+    assert options - flags == {"data"}
+
+
+@pytest.mark.parametrize(
+    ("message", "respelled"),
+    [
+        ("leave it out with exclude=['9'].", "leave it out with --exclude 9."),
+        ("with exclude=['no id'].", "with --exclude 'no id'."),
+        ("read it with directed=False.", "read it with --no-directed."),
+        ("with the phone_region option, such", "with the --phone-region option, such"),
+        ("The source and target options", "The --source and --target options"),
+        ("raise max_iterations before", "raise --max-iterations before"),
+        ("calls; use read_matrix.", "calls; add --matrix."),
+        ("Skipped 'x=True' and the header.", "Skipped 'x=True' and the header."),
+    ],
+)
+def test_messages_name_flags(message, respelled):
+    assert as_flags(message) == as_flags(respelled) == respelled
+
+
+def test_help_imports_nothing_slow():
+    command = [sys.executable, "-X", "importtime", "-m", "torchlsm", "fit", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--filter-degree" in result.stdout
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "numpy", "pandas", "matplotlib"}
+
+
+def test_the_papers_analysis_fits_y_alone_and_then_aligns_the_joint_fit(monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **k: path.touch())
+    paper_analysis.main(["calls.csv", "--egos", "egos.csv", "--out", "out"])
+    alone, joint = lsm.load("out/y_alone/fit.lsm"), lsm.load("out/y_and_x/fit.lsm")
+    assert (alone.network.alters, joint.network.alters) == ((), ("x", "y"))
+    assert [fit.model.options.alpha_prior[1] for fit in (alone, joint)] == [2, 1]
+    np.testing.assert_allclose(joint.align(alone).positions(), joint.positions(), atol=1e-9)
+    assert len(list(Path("out").rglob("*.png"))) == 13

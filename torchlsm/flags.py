@@ -1,0 +1,37 @@
+"""The library's messages, respelled for someone at the command line."""
+
+import ast
+import re
+import shlex
+
+_READ_OPTION = (
+    "egos|ego_column|source|target|count|directed|direction|exclude|phone_region|header"
+    "|encoding|separator"
+)
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_ASSIGNED = re.compile(rf"(?<= )({_READ_OPTION})=\[?(True|False|{_QUOTED})\]?")
+# "the encoding option", "the source and target options", "the source and the target option"
+_NAMED = re.compile(rf"(?<= )({_READ_OPTION})(?=(?: and (?:the )?\w+)? options?\b)")
+_BARE = re.compile(r"\b(max_iterations|min_degree|filter_degree)\b(?! in \[|,)")
+_FUNCTIONS = {"use read_matrix": "add --matrix", "use read_edges": "leave out --matrix"}
+
+
+def as_flags(message: str) -> str:
+    """``exclude=['9']`` becomes ``--exclude 9``, and the ``header`` option ``--header``."""
+    message = _ASSIGNED.sub(lambda found: _assignment(*found.groups()), message)
+    for names in (_NAMED, _BARE):
+        message = names.sub(lambda found: _flag(found[1]), message)
+    for advice, flag in _FUNCTIONS.items():
+        message = message.replace(advice, flag)
+    return message
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _assignment(name: str, literal: str) -> str:
+    value = ast.literal_eval(literal)
+    if isinstance(value, bool):
+        return _flag(name if value else f"no_{name}")
+    return f"{_flag(name)} {shlex.quote(value)}"
