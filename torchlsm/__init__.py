@@ -8,27 +8,45 @@ if TYPE_CHECKING:
     from torchlsm.data.edges import read_edges as read_edges
     from torchlsm.data.matrix_file import read_matrix as read_matrix
     from torchlsm.data.network import EgoNetwork as EgoNetwork
+    from torchlsm.data.node_table import read_node_table as read_node_table
     from torchlsm.data.simulation import simulate as simulate
     from torchlsm.errors import InputError as InputError
     from torchlsm.fitting import fit as fit
+    from torchlsm.inference.calibration import Calibration as Calibration
+    from torchlsm.model.covariates import Homophily as Homophily
+    from torchlsm.model.covariates import NodeCovariate as NodeCovariate
+    from torchlsm.model.covariates import PairCovariate as PairCovariate
+    from torchlsm.model.covariates import SharedAlters as SharedAlters
+    from torchlsm.model.families import Family as Family
     from torchlsm.model.module import LatentSpaceModel as LatentSpaceModel
     from torchlsm.model.terms import Activity as Activity
+    from torchlsm.model.user_terms import Term as Term
     from torchlsm.result import Fit as Fit
     from torchlsm.storage import load as load
+    from torchlsm.validation import cross_validate as cross_validate
 
 __version__ = "0.1.0"
 
 # Loaded on first use, so that the command line can answer without importing torch.
 _HOMES = {
     "Activity": "model.terms",
+    "Calibration": "inference.calibration",
     "EgoNetwork": "data.network",
+    "Family": "model.families",
     "Fit": "result",
+    "Homophily": "model.covariates",
     "InputError": "errors",
     "LatentSpaceModel": "model.module",
+    "NodeCovariate": "model.covariates",
+    "PairCovariate": "model.covariates",
+    "SharedAlters": "model.covariates",
+    "Term": "model.user_terms",
+    "cross_validate": "validation",
     "fit": "fitting",
     "load": "storage",
     "read_edges": "data.edges",
     "read_matrix": "data.matrix_file",
+    "read_node_table": "data.node_table",
     "simulate": "data.simulation",
 }
 __all__ = list(_HOMES)

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -10,10 +11,13 @@ from torch import nn
 
 from torchlsm import __version__
 from torchlsm.data.network import EgoNetwork
+from torchlsm.errors import InputError
+from torchlsm.inference.calibration import Calibration, calibrate_posterior
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.restarts import fit_variational
-from torchlsm.model.module import LatentSpaceModel
+from torchlsm.model.module import LatentSpaceModel, check_network, smallest_degree
 from torchlsm.model.options import ModelOptions, check_whole
+from torchlsm.model.terms import Activity
 from torchlsm.progress import Progress
 from torchlsm.result import Fit
 
@@ -27,8 +31,12 @@ def fit(
     device: str | torch.device = "cpu",
     dtype: torch.dtype = torch.float64,
     progress: bool | None = None,
+    distributed: bool = True,
     max_iterations: int = 2000,
     terms: Iterable[nn.Module] = (),
+    activity: bool | None = None,
+    calibrate: bool | Calibration | None = None,
+    min_degree: int | None = None,
     **options: Any,
 ) -> Fit:
     """Fit the latent space model.
@@ -36,18 +44,54 @@ def fit(
     Args:
         restarts: the number of starts; the one with the highest ELBO is kept.
         progress: whether to show progress bars; by default, only on a terminal.
+        distributed: whether processes started by ``torchrun`` share the restarts out.
         max_iterations: for each start. A fit that needs more says that it did not converge.
+        activity: whether nodes get activity effects. On, except under the paper's preset.
+        calibrate: whether the exact posterior follows the variational fit, or a
+            :class:`Calibration` with its settings. On, except under the paper's preset.
+        min_degree: the number of egos that an alter needed to enter the data; 0 means that
+            alters were not selected. By default the smallest degree present (the paper: 0).
         options: those of :class:`LatentSpaceModel`, such as ``preset="paper"``.
     """
+    check_network(network)
     check_whole("restarts", restarts, 1)
     check_whole("seed", seed, 0, 2**63 - 1)
     check_whole("max_iterations", max_iterations, 1)
-    model = LatentSpaceModel(network, dim, terms=copy.deepcopy(list(terms)), **options)
-    model.to(device, dtype)
-    search, _ = fit_variational(model, restarts, seed, max_iterations, Progress(progress))
-    settings: dict[str, Any] = {"restarts": restarts, "seed": seed, "max_iterations": max_iterations}
+    published = options.get("preset") == "paper"
+    # The caller's modules are copied, so that no fit changes them or another fit.
+    terms, options = copy.deepcopy(
+        ([terms] if isinstance(terms, nn.Module) else list(terms), options)
+    )
+    if _switch("activity", activity, published) and Activity not in map(type, terms):
+        terms.insert(0, Activity())
+    calibration = calibrate if isinstance(calibrate, Calibration) else None
+    if calibration is None and _switch("calibrate", calibrate, published):
+        calibration = Calibration()
+    if min_degree is None:
+        min_degree = 0 if published else smallest_degree(network)
+    model = LatentSpaceModel(network, dim, terms=terms, min_degree=min_degree, **options)
+    model.to(device, dtype).eval()
+    search, maps = fit_variational(
+        model, restarts, seed, max_iterations, Progress(progress), distributed
+    )
+    settings: dict[str, Any] = {
+        "restarts": restarts,
+        "seed": seed,
+        "max_iterations": max_iterations,
+    }
     settings |= {"versions": {"torchlsm": __version__, "torch": str(torch.__version__)}}
-    result = Fit(model, search, Posterior(model), settings)
+    posterior = Posterior(model)
+    if calibration is not None:
+        settings["calibration"] = asdict(calibration)
+        posterior = calibrate_posterior(model, maps, calibration, seed, Progress(progress))
+    result = Fit(model, search, posterior, settings)
     if not result.converged:
         warnings.warn(result.warnings[0], RuntimeWarning, stacklevel=2)
     return result
+
+
+def _switch(name: str, value: Any, published: bool) -> bool:
+    """A remedy is on by default, and off under the paper's preset."""
+    if value not in (None, True, False):
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+    return not published if value is None else bool(value)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchlsm.data.network import EGO_BLOCK
 from torchlsm.inference.posterior import Posterior
+from torchlsm.inference.sampled import DrawnPosterior
 from torchlsm.limits import check_dense
 from torchlsm.model.block import Block, Moments, Values
 from torchlsm.pairs.tiles import tile_arguments
@@ -29,7 +30,7 @@ def summarise_draws(draws: Tensor) -> np.ndarray:
 
 def coefficients(posterior: Posterior) -> pd.DataFrame:
     model = posterior.model
-    if posterior.draws is None:
+    if not isinstance(posterior, DrawnPosterior):
         moments = model.moments().detach()
         mean = model.coefficients.of(moments.mean)
         sd = model.coefficients.of(moments.spread, power=2).sqrt()
@@ -59,12 +60,15 @@ def link_intervals(posterior: Posterior, pairs: Any) -> pd.DataFrame:
 
 def link_probabilities(posterior: Posterior, pairs: Any) -> pd.Series:
     index, places = _locate(posterior, pairs)
-    totals, n = np.zeros(len(index)), 0
-    for values in _averaged_states(posterior, alters=len(places) > (EGO_BLOCK in places)):
-        n += len(values["z"])
-        for at, chances in _at_pairs(posterior, values, places, _tie_probability):
-            totals[at] += chances.sum(0).cpu().numpy()
-    return pd.Series(totals / n, index, name="probability")
+    means = np.zeros(len(index))
+    for alters, own in places.items():
+        n = 0
+        for values in _averaged_states(posterior, alters):
+            n += len(values["z"])
+            for at, chances in _at_pairs(posterior, values, own, _tie_probability):
+                means[at] += chances.sum(0).cpu().numpy()
+        means[np.concatenate([at for at, _, _ in own.values()])] /= n
+    return pd.Series(means, index, name="probability")
 
 
 @torch.no_grad()
@@ -86,7 +90,7 @@ def link_table(posterior: Posterior) -> pd.DataFrame:
 def _averaged_states(posterior: Posterior, alters: bool) -> Iterator[Values]:
     """The states over which a probability is averaged: for the paper, the means alone."""
     model = posterior.model
-    if model.options.preset == "paper" and posterior.draws is None:
+    if model.options.preset == "paper" and type(posterior) is Posterior:
         return iter([{name: mean[None] for name, mean in model.moments().detach().mean.items()}])
     return posterior.summary_states(alters)
 
@@ -100,12 +104,17 @@ Places = dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]
 PairQuantity = Callable[[Block, Values, Tensor, Tensor], Tensor]
 
 
-def _locate(posterior: Posterior, pairs: Any) -> tuple[pd.MultiIndex, Places]:
+def _locate(posterior: Posterior, pairs: Any) -> tuple[pd.MultiIndex, dict[bool, Places]]:
+    """The pairs as an index, and where they lie, split by whether they involve an alter."""
     table = pairs if isinstance(pairs, pd.DataFrame) else pd.DataFrame(list(pairs))
     places = posterior.model.network.locate(table)
     ends = table.astype(str).to_numpy().reshape(-1, 2).T
     index = pd.MultiIndex.from_arrays(ends, names=["source", "target"])
-    return index, {name: place for name, place in places.items() if len(place[0])}
+    split: dict[bool, Places] = {}
+    for name, place in places.items():
+        if len(place[0]):
+            split.setdefault(name != EGO_BLOCK, {})[name] = place
+    return index, split
 
 
 @torch.no_grad()
@@ -124,9 +133,11 @@ def _at_pairs(
 
 def _pair_table(posterior: Posterior, pairs: Any, quantity: PairQuantity) -> pd.DataFrame:
     index, places = _locate(posterior, pairs)
-    batches = []
-    for values in posterior.summary_states(alters=len(places) > (EGO_BLOCK in places)):
-        batches.append(torch.empty(len(values["z"]), len(index), dtype=torch.float32, device="cpu"))
-        for at, part in _at_pairs(posterior, values, places, quantity):
-            batches[-1][:, at] = part.cpu().float()
-    return pd.DataFrame(summarise_draws(torch.cat(batches)), index, COLUMNS)
+    table = np.zeros((len(index), len(COLUMNS)))
+    for alters, own in places.items():
+        batches = []
+        for values in posterior.summary_states(alters):
+            at, parts = zip(*_at_pairs(posterior, values, own, quantity), strict=True)
+            batches.append(torch.cat(parts, 1).float().cpu())
+        table[np.concatenate(at)] = summarise_draws(torch.cat(batches))
+    return pd.DataFrame(table, index, COLUMNS)

@@ -24,7 +24,9 @@ _HALVINGS = 30
 def em_step(model: LatentSpaceModel) -> Tensor:
     """Update every trainable factor in turn, and return the ELBO."""
     elbo = model.elbo()
-    remaining: set[Tensor] = {parameter for parameter in model.parameters() if parameter.requires_grad}
+    remaining: set[Tensor] = {
+        parameter for parameter in model.parameters() if parameter.requires_grad
+    }
     for name, factor in model.factors.items():
         if factor.mean in remaining and factor.raw_scale in remaining:
             remaining -= {factor.mean, factor.raw_scale}

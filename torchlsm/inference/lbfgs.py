@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchlsm.inference.whitening import Whitening
+
 _SUFFICIENT_GAIN = 1e-4
 _LARGEST_MOVE = 2.0  # of any one coordinate in a step
 _PATIENCE = 3  # passes in a row that must promise less than the tolerance
@@ -28,7 +30,7 @@ class Ascent:
 def maximise(
     evaluate: Callable[[Tensor], tuple[Tensor, Tensor]],
     start: Tensor,
-    curvature: Tensor,
+    whitening: Whitening,
     tolerance: float,
     max_passes: int,
     on_pass: Callable[[], object] = lambda: None,
@@ -36,13 +38,12 @@ def maximise(
 ) -> Ascent:
     """Maximise from each row of ``start``; ``evaluate`` gives values and gradients for rows.
 
-    ``curvature`` is a rough diagonal of the negative Hessian. A problem has converged when the
+    ``whitening`` stands for a rough Hessian. A problem has converged when the
     gain that its next step promises stays below ``tolerance``.
     """
-    unit = curvature.rsqrt()
-    point = start.clone()
+    point, largest_move = start.clone(), whitening.unit.clamp(min=1) * _LARGEST_MOVE
     value, gradient = evaluate(point)
-    gradient = gradient * unit
+    gradient = whitening.pull(gradient)
     result = Ascent(point.clone(), value.clone(), torch.zeros_like(value, dtype=torch.bool), value)
     history = _History(point, memory)
     problem = torch.arange(len(point), device=point.device)
@@ -50,12 +51,12 @@ def maximise(
     trace = [value]
     for _ in range(max_passes):
         direction = history.direction(gradient)
-        move = direction * unit
+        move = whitening.move(direction)
         slope = (direction * gradient).sum(-1)
-        step = torch.minimum(length, _LARGEST_MOVE / move.abs().amax(-1))
+        step = torch.minimum(length, (largest_move / move.abs()).amin(-1))
         trial = torch.addcmul(point, move, step[:, None])
         trial_value, trial_gradient = evaluate(trial)
-        trial_gradient = trial_gradient * unit
+        trial_gradient = whitening.pull(trial_gradient)
         change = gradient - trial_gradient
         promised = step * slope
         better = (trial_value - value >= _SUFFICIENT_GAIN * promised) & change.sum(-1).isfinite()

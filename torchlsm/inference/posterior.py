@@ -1,6 +1,8 @@
 """What a fit knows about the unknowns: centres, covariances and draws."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -9,20 +11,13 @@ from torchlsm.model.block import Values
 from torchlsm.model.module import LatentSpaceModel
 
 
+@dataclass(eq=False)
 class Posterior:
-    """The variational posterior q itself. Calibrated ones refine it."""
+    """The variational posterior q itself. Calibrated ones refine it; their fields are saved."""
 
-    def __init__(self, model: LatentSpaceModel) -> None:
-        self.model = model
-        self.draws: Values | None = None
+    model: LatentSpaceModel
 
-    @property
-    def estimator(self) -> str:
-        paper = self.model.options.preset == "paper"
-        return (
-            f"{'the published' if paper else 'the'} variational approximation, "
-            "whose intervals are too narrow"
-        )
+    estimator: ClassVar[str] = "the variational approximation, which makes them too narrow"
 
     def positions(self, name: str) -> tuple[Tensor, Tensor]:
         """Centres (n, D) and covariances (n, D, D) of ``"z"`` or ``"w"``."""

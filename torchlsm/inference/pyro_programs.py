@@ -12,6 +12,9 @@ from torchlsm.limits import check_dense
 from torchlsm.model.block import Values
 from torchlsm.model.families import Family
 from torchlsm.model.module import FAMILY_PRIOR_SCALE, LatentSpaceModel
+from torchlsm.model.quadrature import make_quadrature
+from torchlsm.model.selection import AlterKinds, log_seen
+from torchlsm.model.terms import ALTER_ACTIVITY_SCALE
 
 
 class TieDistribution(dist.TorchDistribution):
@@ -64,6 +67,16 @@ def generative_model(model: LatentSpaceModel) -> None:
         likelihood = TieDistribution(model.family, eta, block.family_parameters(values))
         with pyro.poutine.scale(scale=block.weight):
             pyro.sample(f"{block.name}_ties", likelihood.mask(mask).to_event(2), obs=counts)
+    for number, term in enumerate(model.user_terms):
+        pyro.factor(f"term_{number}_prior", zero + term.log_prior())
+    if model.alter_blocks and model.options.min_degree:
+        # The nodes must not follow the state, or the density would be no fixed function of it.
+        widest = {
+            "z": zero.new_ones(1, 1) * 3.5 * model.options.scale,
+            ALTER_ACTIVITY_SCALE: zero + 1,
+        }
+        nodes = make_quadrature(model, {name: widest[name] for name in widest if name in values})
+        pyro.factor("selection", -log_seen(AlterKinds(model), nodes, values).to(zero))
 
 
 def variational_guide(model: LatentSpaceModel) -> None:

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 from torch.func import functional_call
 
+from torchlsm.distributed import digest, share
 from torchlsm.inference.alignment import principal_rotation, procrustes_correlation
 from torchlsm.inference.flat import Layout
 from torchlsm.inference.lbfgs import Ascent, maximise
+from torchlsm.inference.whitening import Whitening
 from torchlsm.model.block import Values
 from torchlsm.model.factors import Effects
 from torchlsm.model.module import LatentSpaceModel
@@ -35,24 +37,37 @@ class Search:
 
 
 def fit_variational(
-    model: LatentSpaceModel, restarts: int, seed: int, max_iterations: int, progress: Progress
+    model: LatentSpaceModel,
+    restarts: int,
+    seed: int,
+    max_iterations: int,
+    progress: Progress,
+    distributed: bool,
 ) -> tuple[Search, Tensor]:
     """Leave the best optimum in ``model``. Also returns every start's ego map, best first."""
     merged = model.merged()
-    rough = copy.deepcopy(merged).float()
+    # A user's weights cannot be batched, so they wait at their starting values for the best start.
     own = {f"_factors.{name}" for name in merged.factors} | {"family_parameters"}
     batched = {name for name, _ in merged.named_parameters() if name.rpartition(".")[0] in own}
-    at_once = max(1, _NUMBERS_AT_ONCE // sum(part.numel() for part in merged.parameters()))
-    runs: list[tuple[Values, Tensor]] = []
-    with progress.stage("Searching") as tick:
-        for first in range(0, restarts, at_once):
-            numbers = range(first, min(first + at_once, restarts))
-            starts = _starts(rough, batched, seed, numbers)
-            found, ascent = _ascend(rough, starts, batched, _SEARCH_TOLERANCE, max_iterations, tick)
-            runs += [
-                ({name: value[k] for name, value in found.items()}, ascent.trace[:, k])
-                for k in range(len(numbers))
-            ]
+
+    def search_from(numbers: Sequence[int]) -> list[tuple[Values, Tensor]]:
+        rough = copy.deepcopy(merged).float().requires_grad_(False)
+        at_once = max(1, _NUMBERS_AT_ONCE // sum(part.numel() for part in merged.parameters()))
+        passes, runs = max_iterations if model.encoder is None else 0, []
+        with progress.stage("Searching") as tick:
+            for first in range(0, len(numbers), at_once):
+                starts = _starts(rough, batched, seed, numbers[first : first + at_once])
+                found, ascent = _ascend(rough, starts, batched, _SEARCH_TOLERANCE, passes, tick)
+                runs += [
+                    ({name: value[k].cpu() for name, value in found.items()}, trace)
+                    for k, trace in enumerate(ascent.trace.cpu().T)
+                ]
+        return runs
+
+    n_runs = restarts if model.encoder is None else 1  # an encoder's weights are its start
+    runs = share(
+        search_from, n_runs, lambda: digest(model.network, seed, model.options), distributed
+    )
     elbos = torch.stack([trace[-1] for _, trace in runs]).nan_to_num(-torch.inf)
     order = elbos.argsort(descending=True, stable=True)
     best, rough_trace = runs[int(order[0])]
@@ -70,7 +85,8 @@ def fit_variational(
     rough_trace = rough_trace.cpu().double().unique_consecutive()
     trace = torch.cat([rough_trace[:-1] - rough_trace[-1] + trace[0], trace])
     ego_means = model.z.mean.detach()
-    maps = torch.stack([found.get("_factors.z.mean", ego_means) for found, _ in runs]).to(ego_means)
+    maps = torch.stack([found.get("_factors.z.mean", ego_means.cpu()) for found, _ in runs])
+    maps = maps.to(ego_means)
     correlations = procrustes_correlation(maps.nan_to_num(), ego_means).cpu().numpy()
     search = Search(
         trace.numpy(), bool(ascent.converged), elbos.cpu().double().numpy(), correlations
@@ -118,7 +134,8 @@ def _ascend(
     tolerance = max(tolerance, 20 * events * torch.finfo(model.alpha.mean.dtype).eps)
     start = layout.pack(_change_units(model, starts, to_model=False))
     evaluate = layout.with_gradient(elbo)
-    ascent = maximise(evaluate, start, layout.pack(curvature), tolerance, max_passes, tick)
+    whitening = Whitening(layout.pack(curvature).rsqrt())
+    ascent = maximise(evaluate, start, whitening, tolerance, max_passes, tick)
     return _change_units(model, layout.unpack(ascent.point), to_model=True), ascent
 
 
@@ -152,6 +169,8 @@ def _adopt(model: LatentSpaceModel, merged: LatentSpaceModel, found: Values) -> 
         }
     for name, value in found.items():
         parameters[name].copy_(value)
+    if model.encoder is not None:
+        return
     rotation = principal_rotation(model.z.mean)
     for factor in (model.z, model.w):
         factor.assign_(factor.mean @ rotation, rotation.mT @ factor.covariance @ rotation)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import cast
+from typing import Protocol, cast
 
 import numpy as np
 import torch
@@ -19,6 +19,15 @@ from torchlsm.pairs.ties import TieList
 from torchlsm.pairs.tiles import tile_sum
 
 Values = dict[str, Tensor]
+INTERCEPTS = {EGO_BLOCK: "alpha", "alter": "beta", "outgoing": "beta", "incoming": "beta_in"}
+
+
+class Offset(Protocol):
+    """A deterministic addition to η, from row and column indices."""
+
+    def __call__(self, row: Tensor, column: Tensor) -> Tensor: ...
+
+    def weights(self) -> list[Tensor]: ...
 
 
 @dataclass
@@ -58,14 +67,14 @@ class Block(nn.Module):
         within = name == EGO_BLOCK
         symmetric = within and not directed
         self.partner = "z" if within else "w"
+        self.intercept = INTERCEPTS[name]
         self.rows_send = name != "incoming"
         counts = ties.counts.sign() if family.binary else ties.counts
         self.ties = TieList(sparse.triu(counts, k=1) if symmetric else counts, column_weight)
         self.pairs = PairSet(ties.hidden, within, symmetric, column_weight)
         self.pair_sum: Callable[[PairSet, Summand], Tensor] = tile_sum
         self._loadings = nn.ModuleList()
-        # Deterministic additions to η, from row and column indices; the model owns their weights.
-        self.offsets: list[BlockOffset] = []
+        self.offsets: list[Offset] = []
         # Distinct ties per node; a merged column is counted as one of its alters.
         present = ties.counts.sign()
         self.column_degree = present.sum(axis=0)
@@ -134,16 +143,16 @@ class Block(nn.Module):
         """The family's keywords, shaped to broadcast against a tile."""
         return {name: values[name][..., None, None] for name in self.family.parameters}
 
+    def row_offset(self, values: Values, power: int = 1) -> Tensor:
+        """What the loadings add for each row; (..., 1) if all get the same."""
+        present = [one for one in self.loadings if one.factor in values]
+        return cast(Tensor, _add([one.at_rows(values[one.factor], power) for one in present]))
+
     def node_offsets(self, values: Values, power: int = 1) -> tuple[Tensor, Tensor]:
-        """What the loadings add for each row and for each column; (..., 1) if all get the same."""
-        rows = [one.at_rows(values[one.factor], power) for one in self.loadings]
-        columns = [one.at_columns(values[one.factor], power) for one in self.loadings]
-        row_total = _add(rows)
-        assert row_total is not None, "every block has an intercept"
-        column_total = _add(columns)
-        if column_total is None:
-            column_total = row_total.new_zeros(*row_total.shape[:-1], 1)
-        return row_total, column_total
+        """That, and the same for each column."""
+        rows = self.row_offset(values, power)
+        columns = _add([one.at_columns(values[one.factor], power) for one in self.loadings])
+        return rows, rows.new_zeros(*rows.shape[:-1], 1) if columns is None else columns
 
     def _difference_covariance(self, moments: Moments) -> Tensor | None:
         return moments.spread["z"] + moments.spread[self.partner] if moments.spread else None
@@ -199,16 +208,6 @@ class Block(nn.Module):
         if designs:
             parts.append(torch.tensordot(torch.cat(coefficients, -1), torch.cat(designs), dims=1))
         return cast(Tensor, _add(parts))
-
-
-class BlockOffset:
-    """A deterministic addition to η."""
-
-    def __call__(self, row: Tensor, column: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def weights(self) -> list[Tensor]:
-        raise NotImplementedError
 
 
 def _add(parts: list[Tensor | None]) -> Tensor | None:

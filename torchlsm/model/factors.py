@@ -73,11 +73,11 @@ class Gaussian(nn.Module):
         """Σ (θ − prior mean)²."""
         return self.total((values - self.prior_mean if self.prior_mean else values).square())
 
-    def kl(self, spread: Tensor) -> Tensor:
+    def kl(self, mean: Tensor, spread: Tensor) -> Tensor:
         """KL(q ‖ prior), less the log prior density of a learned scale."""
         trace, log_det = self._trace_and_log_det(spread)
         return (
-            -self.log_prior(self.squares(self.mean) + trace, self.log_prior_scale)
+            -self.log_prior(self.squares(mean) + trace, self.log_prior_scale)
             - (log_det + self.n_elements) / 2
         )
 
@@ -215,10 +215,13 @@ class Positions(Gaussian):
             )
         if failure.any():
             raise InputError("A covariance must be positive definite.")
-        self.mean.copy_(mean)
+        self._assign_mean(mean)
         self.raw_scale.copy_(scale)
         self.raw_scale.diagonal(0, -2, -1).log_()
         return self
+
+    def _assign_mean(self, mean: Tensor) -> None:
+        self.mean.copy_(mean)
 
     def distribution(self) -> Any:
         from pyro.distributions import MultivariateNormal

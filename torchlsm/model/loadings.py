@@ -74,47 +74,41 @@ class NodeFeatures(Loading):
 
 
 class PairFeature(Loading):
-    """One coefficient times (x_ij − centre) / scale."""
+    """One coefficient times a feature x_ij of the pair."""
 
     pair_mean = pair_variance = singles_out_columns = True
 
-    def __init__(self, factor: str, centre: float, scale: float) -> None:
-        super().__init__(factor)
-        self.centre, self.scale = centre, scale
-
-    def standardised(self, row: Tensor, column: Tensor) -> Tensor:
+    def feature(self, row: Tensor, column: Tensor) -> Tensor:
         raise NotImplementedError
 
     def at_pairs(self, row: Tensor, column: Tensor, power: int) -> Tensor:
-        return self.standardised(row, column)[None] ** power
+        return self.feature(row, column)[None] ** power
 
 
 class TableFeature(PairFeature):
-    """x_ij from a dense table."""
-
     table: Tensor
 
-    def __init__(self, factor: str, table: np.ndarray, centre: float, scale: float) -> None:
-        super().__init__(factor, centre, scale)
-        keep(self, table=(table - centre) / scale)
+    def __init__(self, factor: str, table: np.ndarray) -> None:
+        super().__init__(factor)
+        keep(self, table=table)
 
-    def standardised(self, row: Tensor, column: Tensor) -> Tensor:
+    def feature(self, row: Tensor, column: Tensor) -> Tensor:
         return self.table[row, column]
 
 
 class MatchFeature(PairFeature):
-    """x_ij = 1 where the two nodes have the same code."""
+    """``levels[1]`` where the two nodes have the same code, else ``levels[0]``."""
 
     row_code: Tensor
     column_code: Tensor
     levels: Tensor
 
     def __init__(
-        self, factor: str, rows: np.ndarray, columns: np.ndarray, centre: float, scale: float
+        self, factor: str, rows: np.ndarray, columns: np.ndarray, levels: np.ndarray
     ) -> None:
-        super().__init__(factor, centre, scale)
-        keep(self, row_code=rows, column_code=columns, levels=(np.arange(2) - centre) / scale)
+        super().__init__(factor)
+        keep(self, row_code=rows, column_code=columns, levels=levels)
 
-    def standardised(self, row: Tensor, column: Tensor) -> Tensor:
+    def feature(self, row: Tensor, column: Tensor) -> Tensor:
         same = self.row_code[row] == self.column_code[column]
         return torch.where(same, self.levels[1], self.levels[0])

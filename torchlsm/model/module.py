@@ -17,14 +17,16 @@ from torchlsm.errors import InputError
 from torchlsm.limits import batch_sizes
 from torchlsm.model.block import Block, Moments, Values
 from torchlsm.model.coefficients import Coefficients
+from torchlsm.model.encoder import EncodedPositions, Encoder
 from torchlsm.model.factors import Effects, Gaussian, Positions
 from torchlsm.model.families import Family, as_family
 from torchlsm.model.loadings import Intercept
 from torchlsm.model.options import ModelOptions, check_whole
 from torchlsm.model.sampling import sample_networks
 from torchlsm.model.starts import start_
+from torchlsm.model.terms import BuiltInTerm
+from torchlsm.model.user_terms import Term
 
-INTERCEPTS = {EGO_BLOCK: "alpha", "alter": "beta", "outgoing": "beta", "incoming": "beta_in"}
 FAMILY_PRIOR_SCALE = 3.0  # of the Gaussian prior around each family parameter's starting value
 
 
@@ -35,6 +37,8 @@ class LatentSpaceModel(nn.Module):
         network: the data.
         family: ``"bernoulli"``, ``"poisson"``, ``"negative_binomial"`` or a :class:`Family`.
         terms: additions to η, such as ``Activity()``.
+        encoder, features: the position means are ``encoder(features)``, or ``encoder(*features)``
+            for a tuple: a row for each ego, and then optionally for each alter.
         seed: for the starting positions.
         groups: lets each group of equal alters share one position; ``fit`` uses this.
         dim: D, the number of latent dimensions (2).
@@ -52,17 +56,21 @@ class LatentSpaceModel(nn.Module):
         family: str | Family = "bernoulli",
         terms: Iterable[nn.Module] = (),
         *,
+        encoder: nn.Module | None = None,
+        features: Any = None,
         seed: int = 0,
         groups: AlterGroups | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
-        if not isinstance(network, EgoNetwork):
-            raise InputError("Expected an EgoNetwork; see read_edges and EgoNetwork.from_matrices.")
-        if len(network.egos) < (1 if network.alters else 2):
-            raise InputError(f"N = {len(network.egos)} egos and no alters leave no pair to model.")
+        check_network(network)
         self.network, self.groups = network, groups
         self.options = ModelOptions(dim, **options)
+        if network.alters and self.options.min_degree > smallest_degree(network):
+            raise InputError(
+                f"min_degree is {self.options.min_degree}, but some alters are tied to fewer egos; "
+                f"use network.filter_alters({self.options.min_degree}) first."
+            )
         self.family = as_family(family)
         self.family_parameters = nn.ParameterDict(
             {
@@ -74,10 +82,14 @@ class LatentSpaceModel(nn.Module):
         self._factors = nn.ModuleDict()
         self.per_alter: list[str] = []
         self.coefficients = Coefficients()
+        self.encoder = None if encoder is None else Encoder(encoder, features, network, dim)
         self._add_positions_and_intercepts()
-        self.terms = nn.ModuleList(terms)
-        for term in self.terms:
-            cast(Any, term).attach(self)
+        self.terms = nn.ModuleList()
+        for term in [terms] if isinstance(terms, BuiltInTerm | Term) else terms:
+            if not isinstance(term, BuiltInTerm | Term):
+                raise InputError(f"{term!r} is no term; give Activity(), a covariate or a Term.")
+            self.terms.append(term.double())
+            term.attach(self)
         start_(self, seed)
 
     @property
@@ -109,24 +121,30 @@ class LatentSpaceModel(nn.Module):
         return cast(Effects, self.factors["beta"])
 
     @property
+    def user_terms(self) -> list[Term]:
+        return [term for term in self.terms if isinstance(term, Term)]
+
+    @property
     def used_factors(self) -> dict[str, Gaussian]:
         """Without alters, w is empty and β stays at its prior; this leaves them out."""
         unused = () if self.network.alters else ("w", "beta")
         return {name: factor for name, factor in self.factors.items() if name not in unused}
 
     def moments(self) -> Moments:
-        factors = self.factors.items()
-        return Moments(
-            {name: factor.mean for name, factor in factors} | dict(self.family_parameters),
-            {name: factor.spread for name, factor in factors},
-        )
+        factors, means = self.factors.items(), dict(self.family_parameters)
+        if self.encoder is not None and self.encoder.encodes_alters:  # one pass serves both
+            means["z"], means["w"] = self.encoder().tensor_split([len(self.network.egos)])
+        means |= {name: factor.mean for name, factor in factors if name not in means}
+        return Moments(means, {name: factor.spread for name, factor in factors})
 
     def elbo(self) -> Tensor:
         """The Jensen lower bound on the log evidence, differentiable once."""
         moments = self.moments()
         total = self.expected_log_likelihood(moments) + self.point_log_prior(moments.mean)
+        for term in self.user_terms:
+            total = total + term.log_prior()
         for name, factor in self.factors.items():
-            total = total - factor.kl(moments.spread[name])
+            total = total - factor.kl(moments.mean[name], moments.spread[name])
         return total
 
     def forward(self) -> Tensor:
@@ -187,7 +205,8 @@ class LatentSpaceModel(nn.Module):
 
     def merged(self) -> LatentSpaceModel:
         """A fresh model in which equal alters share a position, or this one if none can."""
-        if not self.alter_blocks or any(block.singles_out_columns for block in self.alter_blocks):
+        told_apart = any(block.singles_out_columns for block in self.alter_blocks)
+        if told_apart or self.encoder is not None or not self.alter_blocks:
             return self
         groups = equal_alters(self.network, self.family.binary)
         options = asdict(self.options)
@@ -222,13 +241,23 @@ class LatentSpaceModel(nn.Module):
         ego_degree = sum(block.weight * block.row_degree for block in self.blocks)
         if not among_egos.pairs.symmetric:
             ego_degree = ego_degree + among_egos.column_degree
-        alter_degree = np.reshape(sum(block.column_degree for block in self.alter_blocks), -1)
-        variance = options.scale**2
-        self.add_factor("z", Positions(np.asarray(ego_degree), options.dim, variance, False))
-        alter_degree = alter_degree[: len(self.network.alters)]
-        self.add_factor("w", Positions(alter_degree, options.dim, variance, False), per_alter=True)
+        alter_degree = sum(block.column_degree for block in self.alter_blocks)
+        degrees = {"z": ego_degree, "w": alter_degree if self.alter_blocks else np.zeros(0)}
+        encoded = {}
+        if (encoder := self.encoder) is not None:
+            encoded = {"z": encoder.egos} | (
+                {"w": encoder.alters} if encoder.encodes_alters else {}
+            )
+        for name, degree in degrees.items():
+            arguments = np.asarray(degree), options.dim, options.scale**2, False
+            factor = (
+                EncodedPositions(encoded[name], *arguments)
+                if name in encoded
+                else Positions(*arguments)
+            )
+            self.add_factor(name, factor, per_alter=name == "w")
         for block in self.blocks:
-            name = INTERCEPTS[block.name]
+            name = block.intercept
             prior = options.alpha_prior if block is among_egos else options.beta_prior
             events = block.row_degree.sum() / (2 if block.pairs.symmetric else 1)
             self.add_factor(name, Effects(events * block.weight, *prior))
@@ -236,3 +265,15 @@ class LatentSpaceModel(nn.Module):
             block.add(Intercept(name))
         if not self.network.alters:
             self.add_factor("beta", Effects(0.0, *options.beta_prior))
+
+
+def check_network(network: EgoNetwork) -> None:
+    if not isinstance(network, EgoNetwork):
+        raise InputError("Expected an EgoNetwork; see read_edges and EgoNetwork.from_matrices.")
+    if len(network.egos) < (1 if network.alters else 2):
+        raise InputError(f"N = {len(network.egos)} egos and no alters leave no pair to model.")
+
+
+def smallest_degree(network: EgoNetwork) -> int:
+    """The selection rule that the data suggest."""
+    return int(network.alter_degrees.min()) if network.alters else 0

@@ -9,8 +9,6 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from torchlsm.model.loadings import Intercept
-
 if TYPE_CHECKING:
     from torchlsm.model.module import LatentSpaceModel
 
@@ -29,12 +27,11 @@ def start_(model: LatentSpaceModel, seed: int) -> None:
         factor.assign_(means[0], variance * np.eye(factor.dim))
     dim, scale = model.options.dim, model.options.scale
     for block in model.blocks:
-        intercept = next(one for one in block.loadings if isinstance(one, Intercept))
         density = (block.ties.total + 0.5) / (block.pairs.size + 1)
         # Under the prior, E[exp(−|d|²)] = (1 + 4σ²)^(−D/2).
         level = np.log(density) + dim / 2 * np.log1p(4 * scale**2)
         with torch.no_grad():
-            model.factors[intercept.factor].mean.fill_(level)
+            model.factors[block.intercept].mean.fill_(level)
 
 
 def starting_positions(

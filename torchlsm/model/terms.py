@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from torch import nn
 
+from torchlsm.errors import InputError
+from torchlsm.model.block import Block
 from torchlsm.model.factors import Effects
 from torchlsm.model.loadings import ColumnEffects, RowEffects
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from torchlsm.model.module import LatentSpaceModel
 
 ALTER_ACTIVITY = "alter_activity"
+ALTER_ACTIVITY_SCALE = f"{ALTER_ACTIVITY}_log_scale"
 
 
 class BuiltInTerm(nn.Module):
@@ -23,9 +26,16 @@ class BuiltInTerm(nn.Module):
         """Add this term's factors to ``model`` and its loadings to the blocks."""
         raise NotImplementedError
 
+    def __repr__(self) -> str:
+        return type(self).__name__
+
     def settings(self) -> dict[str, Any]:
-        """The constructor's arguments, for a saved fit."""
+        """What a saved fit keeps. Node labels go under ``"labels"``, as a list of lists."""
         return {}
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Self:
+        return cls(**settings)
 
 
 class Activity(BuiltInTerm):
@@ -49,6 +59,19 @@ class Activity(BuiltInTerm):
         if model.alter_blocks:
             degree = np.sum([block.column_degree for block in model.alter_blocks], axis=0)
             model.add_factor(ALTER_ACTIVITY, _effects(degree), per_alter=True)
+
+
+def check_blocks(blocks: str) -> None:
+    if blocks not in ("ego", "alter", "all"):
+        raise InputError(f"blocks must be 'ego', 'alter' or 'all', not {blocks!r}.")
+
+
+def chosen_blocks(model: LatentSpaceModel, blocks: str) -> list[Block]:
+    check_blocks(blocks)
+    chosen = {"ego": model.blocks[:1], "alter": model.alter_blocks, "all": model.blocks}[blocks]
+    if not chosen:
+        raise InputError("A term of the ego–alter block needs a network with alters.")
+    return chosen
 
 
 def _effects(degree: np.ndarray) -> Effects:

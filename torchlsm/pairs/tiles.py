@@ -95,7 +95,7 @@ def tile_arguments(pairs: PairSet, summand: Summand) -> Iterator[tuple[slice, Te
 def strips(n_rows: int, n_columns: int, like: Tensor, batch: int = 1) -> Iterator[slice]:
     """Runs of columns that each make one tile on the device of ``like``."""
     budget = TILE_PAIRS["cpu" if like.device.type == "cpu" else "accelerator"]
-    width = max(16, budget // (batch * n_rows))
+    width = max(1, budget // (batch * n_rows))
     return (slice(start, min(start + width, n_columns)) for start in range(0, n_columns, width))
 
 

@@ -1,0 +1,267 @@
+"""Covariates with Gaussian coefficients, matched to nodes by label.
+
+Each is centred and scaled before it enters the model, and has one coefficient across its blocks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from torchlsm.data.labels import distinct_labels
+from torchlsm.data.network import EgoNetwork
+from torchlsm.errors import InputError
+from torchlsm.limits import check_dense
+from torchlsm.model.block import Block
+from torchlsm.model.factors import Effects
+from torchlsm.model.loadings import MatchFeature, NodeFeatures, TableFeature
+from torchlsm.model.terms import BuiltInTerm, check_blocks, chosen_blocks
+
+if TYPE_CHECKING:
+    from torchlsm.model.module import LatentSpaceModel
+
+_PRIOR_VARIANCE = 2.0  # of a coefficient per standard deviation of its covariate
+
+
+class Covariate(BuiltInTerm):
+    """``blocks`` is ``"ego"``, ``"alter"`` or ``"all"``; by default, those that the data cover."""
+
+    def __init__(self, name: str, blocks: str | None) -> None:
+        super().__init__()
+        if blocks is not None:
+            check_blocks(blocks)
+        self.name, self.blocks = str(name), blocks
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def _add_coefficients(
+        self,
+        model: LatentSpaceModel,
+        labels: Sequence[str],
+        scale: Any,
+        centres: Mapping[Block, Any],
+    ) -> str:
+        """Returns the name of the new factor."""
+        factor = f"covariate_{len(model.coefficients.factors) - len(model.blocks)}"
+        by_intercept = {block.intercept: centre for block, centre in centres.items()}
+        model.coefficients.add(factor, labels, scale, by_intercept)
+        events = sum(block.weight * block.row_degree.sum() for block in centres)
+        model.add_factor(factor, Effects(np.full(len(labels), events), 0.0, _PRIOR_VARIANCE))
+        return factor
+
+    def _add_tables(self, model: LatentSpaceModel, tables: Mapping[Block, np.ndarray]) -> None:
+        cells = {
+            block: table[~np.eye(len(table), dtype=bool)] if block.pairs.within else table.ravel()
+            for block, table in tables.items()
+        }
+        centres = {block: values.mean() if values.size else 0.0 for block, values in cells.items()}
+        scale = _scale(np.concatenate([cells[block] - centres[block] for block in cells]).std())
+        factor = self._add_coefficients(model, [self.name], scale, centres)
+        for block, table in tables.items():
+            block.add(TableFeature(factor, (table - centres[block]) / scale))
+
+
+class SharedAlters(Covariate):
+    """log(1 + alters in common), as a covariate of ego–ego ties."""
+
+    def __init__(self, name: str = "shared_alters") -> None:
+        super().__init__(name, "ego")
+
+    def __repr__(self) -> str:
+        return type(self).__name__
+
+    def attach(self, model: LatentSpaceModel) -> None:
+        network = model.network
+        if not network.alters:
+            raise InputError("SharedAlters needs a network with alters.")
+        check_dense(len(network.egos) ** 2, "SharedAlters", "leave the term out")
+        shared = (network.contacts @ network.contacts.T).toarray()
+        self._add_tables(model, {model.blocks[0]: np.log1p(shared)})
+
+    def settings(self) -> dict[str, Any]:
+        return {"name": self.name}
+
+
+class PairCovariate(Covariate):
+    """A number for each pair: a DataFrame with senders as its index and receivers as its columns.
+
+    Rows for the egos are enough; alter→ego pairs then take the value of ego→alter.
+    """
+
+    def __init__(self, name: str, table: pd.DataFrame, blocks: str | None = None) -> None:
+        super().__init__(name, blocks)
+        if not isinstance(table, pd.DataFrame):
+            raise InputError(f"The covariate {name!r} must be a DataFrame labelled by node.")
+        rows, columns = (distinct_labels(axis, f"the covariate {name!r}") for axis in table.axes)
+        numbers = table.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
+        self.table = pd.DataFrame(numbers, rows, columns)
+
+    def attach(self, model: LatentSpaceModel) -> None:
+        network, table = model.network, self.table
+        blocks = self.blocks or _covered(network, table.columns, self.name)
+        tables = {}
+        for block in chosen_blocks(model, blocks):
+            partners = network.egos if block.pairs.within else network.alters
+            has_own = not block.rows_send and table.index.isin(network.alters).any()
+            part = (table.T if has_own else table).reindex(index=network.egos, columns=partners)
+            values = part.to_numpy(copy=True)
+            if block.pairs.within:
+                np.fill_diagonal(values, 0)
+            self._refuse(part, ~np.isfinite(values), "has no number for")
+            if block.pairs.symmetric:
+                self._refuse(part, ~np.isclose(values, values.T), "differs by direction for")
+            tables[block] = values
+        self._add_tables(model, tables)
+
+    def settings(self) -> dict[str, Any]:
+        table = self.table
+        labelled = {"labels": [list(axis) for axis in table.axes], "values": table.to_numpy()}
+        return {"name": self.name, "blocks": self.blocks} | labelled
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Self:
+        table = pd.DataFrame(settings["values"], *settings["labels"])
+        return cls(settings["name"], table, settings["blocks"])
+
+    def _refuse(self, table: pd.DataFrame, faulty: np.ndarray, why: str) -> None:
+        if faulty.any():
+            row, column = np.argwhere(faulty)[0]
+            pair = table.index[row], table.columns[column]
+            raise InputError(f"The covariate {self.name!r} {why} the pair {pair}.")
+
+
+class NodeAttribute(Covariate):
+    """A covariate built from one value per node."""
+
+    def __init__(self, name: str, series: pd.Series | Mapping, blocks: str | None = None) -> None:
+        super().__init__(name, blocks)
+        if not isinstance(series, pd.Series | Mapping):
+            raise InputError(f"The covariate {name!r} must be a Series or a dict, by node label.")
+        series = pd.Series(series).infer_objects()
+        self.series = series.set_axis(distinct_labels(series.index, f"the covariate {name!r}"))
+
+    def settings(self) -> dict[str, Any]:
+        series = self.series
+        values = series.astype(object).where(series.notna(), None).tolist()
+        categorical = isinstance(series.dtype, pd.CategoricalDtype)
+        return {
+            "name": self.name,
+            "blocks": self.blocks,
+            "labels": [list(series.index)],
+            "values": [one if isinstance(one, int | float | None) else str(one) for one in values],
+            "levels": series.cat.categories.tolist() if categorical else None,
+        }
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Self:
+        options = dict(settings)
+        values, (labels,), levels = (options.pop(key) for key in ("values", "labels", "levels"))
+        series = pd.Series(values if levels is None else pd.Categorical(values, levels), labels)
+        return cls(series=series, **options)
+
+    def _values(self, labels: Sequence[str]) -> pd.Series:
+        values = self.series.reindex(labels).replace([np.inf, -np.inf], np.nan)
+        if values.isna().any():
+            node = values.index[values.isna()][0]
+            raise InputError(f"The covariate {self.name!r} has no value for the node {node!r}.")
+        return values.infer_objects()
+
+
+class NodeCovariate(NodeAttribute):
+    """A number or a category for each node, added at the ``role`` end of a pair.
+
+    ``role`` is ``"sender"``, ``"receiver"`` or ``"both"`` (one coefficient on the sum of the two
+    ends). Text or a pandas categorical gives ``name[level]`` for each level but the first.
+    """
+
+    def __init__(
+        self, name: str, series: pd.Series | Mapping, role: str = "both", blocks: str | None = None
+    ) -> None:
+        super().__init__(name, series, blocks)
+        if role not in ("sender", "receiver", "both"):
+            raise InputError(f"role must be 'sender', 'receiver' or 'both', not {role!r}.")
+        self.role = role
+
+    def attach(self, model: LatentSpaceModel) -> None:
+        network = model.network
+        if self.role != "both" and not network.directed:
+            raise InputError(f"The covariate {self.name!r} needs a directed network for its role.")
+        covered = _covered(network, self.series.index, self.name)
+        kinds = {"z": network.egos * (covered != "alter"), "w": network.alters * (covered != "ego")}
+        labels, design = self._design(self._values(kinds["z"] + kinds["w"]))
+        centre, scale = design.mean(0), _scale(design.std(0))
+        parts = np.split(((design - centre) / scale).T, [len(kinds["z"])], axis=1)
+        features = {kind: part for kind, part in zip(kinds, parts, strict=True) if part.size}
+        ends = {}
+        for block in chosen_blocks(model, self.blocks or covered):
+            own, other = ("sender", "receiver") if block.rows_send else ("receiver", "sender")
+            rows = features.get("z") if self.role != other else None
+            columns = features.get(block.partner) if self.role != own else None
+            if rows is not None or columns is not None:
+                ends[block] = rows, columns
+        if not ends:
+            raise InputError(f"The covariate {self.name!r} has no values for its blocks' nodes.")
+        centres = {block: centre * sum(end is not None for end in ends[block]) for block in ends}
+        factor = self._add_coefficients(model, labels, scale, centres)
+        for block, (rows, columns) in ends.items():
+            block.add(NodeFeatures(factor, rows, columns))
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"role": self.role}
+
+    def _design(self, values: pd.Series) -> tuple[list[str], np.ndarray]:
+        if pd.api.types.is_numeric_dtype(values):
+            return [self.name], values.to_numpy(float)[:, None]
+        values = values if isinstance(values.dtype, pd.CategoricalDtype) else values.astype(str)
+        categories = values.astype("category").cat.remove_unused_categories()
+        levels = categories.cat.categories
+        if not 2 <= len(levels) <= 100:
+            raise InputError(
+                f"The covariate {self.name!r} has {len(levels)} categories, such as {levels[0]!r}; "
+                "it needs from 2 to 100, or numbers."
+            )
+        design = np.eye(len(levels))[categories.cat.codes, 1:]
+        return [f"{self.name}[{level}]" for level in levels[1:]], design
+
+
+class Homophily(NodeAttribute):
+    """1 for a pair whose nodes have the same value."""
+
+    def attach(self, model: LatentSpaceModel) -> None:
+        network, n = model.network, len(model.network.egos)
+        blocks = self.blocks or _covered(network, self.series.index, self.name)
+        codes, levels = pd.factorize(
+            self._values(network.egos if blocks == "ego" else network.labels)
+        )
+        sides = {"z": codes[:n], "w": codes[n:]}
+        sizes = {name: np.bincount(side, minlength=len(levels)) for name, side in sides.items()}
+        centres = {}
+        for block in chosen_blocks(model, blocks):
+            selves = n * block.pairs.within
+            pairs = n * len(sides[block.partner]) - selves
+            centres[block] = (sizes["z"] @ sizes[block.partner] - selves) / max(pairs, 1)
+        scale = _scale(np.sqrt(np.mean([share * (1 - share) for share in centres.values()])))
+        factor = self._add_coefficients(model, [self.name], scale, centres)
+        for block, centre in centres.items():
+            standardised = (np.arange(2) - centre) / scale
+            block.add(MatchFeature(factor, sides["z"], sides[block.partner], standardised))
+
+
+def _covered(network: EgoNetwork, labels: pd.Index, name: str) -> str:
+    """``"ego"``, ``"alter"`` or ``"all"``: which kinds of node appear among ``labels``."""
+    egos, alters = labels.isin(network.egos).any(), labels.isin(network.alters).any()
+    if not (egos or alters):
+        raise InputError(
+            f"The covariate {name!r} has labels such as {list(labels[:3])}, but the network has "
+            f"{list(network.labels[:3])}."
+        )
+    return "all" if egos and alters else "ego" if egos else "alter"
+
+
+def _scale(deviation: Any) -> Any:
+    """A constant covariate is left unscaled; its coefficient then keeps its prior."""
+    return np.where(deviation > 0, deviation, 1.0)[()]

@@ -1,0 +1,150 @@
+"""Cross-validation: how well models predict ego–ego pairs that they were not shown."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from torchlsm.data.network import EGO_BLOCK, EgoNetwork
+from torchlsm.distributed import digest, share
+from torchlsm.errors import InputError
+from torchlsm.fitting import fit
+from torchlsm.model.module import check_network
+from torchlsm.model.options import check_whole
+from torchlsm.progress import Progress
+
+MAX_PAIRS = 2_000_000  # a larger network is tested on a uniform sample of this many pairs
+_COMPARED = ("dim", "family", "preset", "activity", "calibrate", "prior_scale", "terms")
+
+
+class CrossValidation(pd.DataFrame):
+    """Scores by model. ``predictions`` has a row for each model and held-out pair."""
+
+    _metadata: ClassVar = ["predictions"]
+    predictions: pd.DataFrame
+
+
+def cross_validate(
+    network: EgoNetwork,
+    folds: int = 5,
+    *,
+    seed: int = 0,
+    progress: bool | None = None,
+    distributed: bool = True,
+    **options: Any,
+) -> CrossValidation:
+    """Hide each fold of the ego–ego pairs in turn, refit, and score the hidden pairs.
+
+    ``options`` go to :func:`fit`. A list for ``dim``, ``family``, ``preset``, ``activity``,
+    ``calibrate`` or ``prior_scale``, or a list of lists for ``terms``, compares every combination.
+    The result has each model's AUC, average precision and log-loss (means over folds, with their
+    standard errors), and the same ranks for scores that need no model.
+    """
+    check_network(network)
+    check_whole("folds", folds, 2)
+    check_whole("seed", seed, 0, 2**63 - 1)
+    pairs, models = _split(network, folds, seed), _combinations(options)
+    jobs = list(itertools.product(range(folds), [*models, None]))
+
+    def predict(numbers: Sequence[int]) -> list[pd.DataFrame]:
+        tables = []
+        with Progress(progress).stage("Cross-validating", len(numbers)) as tick:
+            for fold, name in (jobs[number] for number in numbers):
+                held_out = pairs[pairs["fold"] == fold]
+                ends = held_out[["source", "target"]]
+                training = network.hide(ends)
+                if name is None:
+                    scores = _model_free_scores(training, ends)
+                else:
+                    fitted = fit(
+                        training, seed=seed, progress=False, distributed=False, **models[name]
+                    )
+                    scores = {name: fitted.link_probabilities(ends).to_numpy()}
+                tables.append(
+                    pd.concat(held_out.assign(model=key, score=scores[key]) for key in scores)
+                )
+                tick()
+        return tables
+
+    tables = share(predict, len(jobs), lambda: digest(network, seed, *models), distributed)
+    predictions = pd.concat(tables, ignore_index=True)
+    predictions["is_probability"] = predictions["model"].isin(models)
+    by_fold = predictions.groupby(["model", "fold"], sort=False)[["tie", "score", "is_probability"]]
+    by_model = by_fold.apply(_scores).groupby("model", sort=False)
+    means, errors = by_model.mean(), by_model.sem().add_suffix("_se")
+    order = [column for pair in zip(means, errors, strict=True) for column in pair]
+    result = CrossValidation(means.join(errors)[order])
+    result.predictions = predictions
+    return result
+
+
+def _split(network: EgoNetwork, folds: int, seed: int) -> pd.DataFrame:
+    """The observed ego pairs, in folds that each hold an equal share of the ties."""
+    rng, n, ties = np.random.default_rng(seed), len(network.egos), network.blocks[EGO_BLOCK]
+    source, target = np.divmod(rng.choice(n * n, min(n * n, 2 * MAX_PAIRS), replace=False), n)
+    kept = (source != target if network.directed else source < target) & ~ties.hidden[
+        source, target
+    ]
+    source, target = source[kept][:MAX_PAIRS], target[kept][:MAX_PAIRS]
+    tie = ties.counts[source, target] > 0 if len(source) else np.zeros(0, bool)
+    if min(tie.sum(), (~tie).sum()) < folds:
+        raise InputError(
+            f"{folds} folds need at least {folds} tied and {folds} untied ego pairs to test on; "
+            f"there are {tie.sum()} and {(~tie).sum()}."
+        )
+    egos = np.array(network.egos, dtype=object)
+    table = pd.DataFrame({"source": egos[source], "target": egos[target], "tie": tie})
+    return table.sort_values("tie", kind="stable").assign(fold=np.arange(len(table)) % folds)
+
+
+def _combinations(options: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The options of each model, by a name made of those that vary."""
+
+    def varies(name: str, value: Any) -> bool:
+        if name not in _COMPARED or not isinstance(value, list | tuple | range):
+            return False
+        return name != "terms" or any(isinstance(one, list | tuple) for one in value)
+
+    varied = {name: value for name, value in options.items() if varies(name, value)}
+    models = {}
+    for values in itertools.product(*varied.values()):
+        own = dict(zip(varied, values, strict=True))
+        label = ", ".join(f"{name}={value}" for name, value in own.items()) or "model"
+        models[f"{label} ({len(models) + 1})" if label in models else label] = options | own
+    if not models:
+        raise InputError("A list of options to compare is empty.")
+    return models
+
+
+def _model_free_scores(network: EgoNetwork, ends: pd.DataFrame) -> dict[str, np.ndarray]:
+    _, source, target = network.locate(ends)[EGO_BLOCK]
+
+    def overlap(ties: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        degree = ties.sum(axis=1)
+        return (ties @ ties.T)[source, target], degree[source], degree[target]
+
+    common, first, second = overlap((network.Y + network.Y.T).sign())
+    scores = {"common neighbours": common, "degree product": first * second}
+    if network.alters:
+        shared, first, second = overlap(network.contacts)
+        scores |= {
+            "shared alters": shared,
+            "Jaccard of alters": shared / np.maximum(first + second - shared, 1),
+        }
+    return scores
+
+
+def _scores(fold: pd.DataFrame) -> pd.Series:
+    from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
+
+    tie, score = fold["tie"], fold["score"]
+    return pd.Series(
+        {
+            "auc": roc_auc_score(tie, score),
+            "average_precision": average_precision_score(tie, score),
+            "log_loss": log_loss(tie, score.clip(0, 1)) if fold["is_probability"].all() else np.nan,
+        }
+    )
