@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from torchlsm.analysis import estimates, summary
+from torchlsm.analysis.arviz_export import to_arviz
 from torchlsm.analysis.goodness import goodness_of_fit
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.tables import position_table
@@ -108,6 +109,10 @@ class Fit:
         from torchlsm.analysis.cross_check import cross_check
 
         return cross_check(self.model, steps, seed)
+
+    def to_arviz(self) -> Any:
+        """Draws of the coefficients, ego positions (aligned to the map) and effects, by label."""
+        return to_arviz(self.posterior, self._framed("z")[0])
 
     def align(self, target: Fit | pd.DataFrame) -> Fit:
         """This fit with its map turned and shifted onto another's, matching egos by label."""

@@ -15,9 +15,10 @@ from torch import nn
 from torchlsm.archive import read_archive, write_archive
 from torchlsm.data.network import EgoNetwork, Ties
 from torchlsm.errors import InputError
+from torchlsm.inference.local import LocalPosterior
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.restarts import Search
-from torchlsm.inference.sampled import IntegratedPosterior, SampledPosterior
+from torchlsm.inference.sampled import IntegratedPosterior, LaplacePosterior, SampledPosterior
 from torchlsm.model.covariates import Homophily, NodeCovariate, PairCovariate, SharedAlters
 from torchlsm.model.families import FAMILIES
 from torchlsm.model.module import LatentSpaceModel
@@ -31,7 +32,7 @@ _TERMS: dict[str, type[BuiltInTerm]] = {
     term.__name__: term
     for term in (Activity, SharedAlters, PairCovariate, NodeCovariate, Homophily)
 }
-_POSTERIORS = Posterior, SampledPosterior, IntegratedPosterior
+_POSTERIORS = Posterior, SampledPosterior, IntegratedPosterior, LaplacePosterior, LocalPosterior
 
 
 def save_fit(fit: Fit, path: str | os.PathLike[str]) -> None:

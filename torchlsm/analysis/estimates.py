@@ -31,7 +31,7 @@ def summarise_draws(draws: Tensor) -> np.ndarray:
 def coefficients(posterior: Posterior) -> pd.DataFrame:
     model = posterior.model
     if not isinstance(posterior, DrawnPosterior):
-        moments = model.moments().detach()
+        moments = posterior.moments()
         mean = model.coefficients.of(moments.mean)
         sd = model.coefficients.of(moments.spread, power=2).sqrt()
         table = torch.stack([mean, sd, mean - _NORMAL_95 * sd, mean + _NORMAL_95 * sd], 1)
@@ -91,7 +91,7 @@ def _averaged_states(posterior: Posterior, alters: bool) -> Iterator[Values]:
     """The states over which a probability is averaged: for the paper, the means alone."""
     model = posterior.model
     if model.options.preset == "paper" and type(posterior) is Posterior:
-        return iter([{name: mean[None] for name, mean in model.moments().detach().mean.items()}])
+        return iter([{name: mean[None] for name, mean in posterior.centre().items()}])
     return posterior.summary_states(alters)
 
 

@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from torchlsm.data.network import EgoNetwork
+from torchlsm.data.wording import counted
 
 if TYPE_CHECKING:
     from torchlsm.result import Fit
@@ -44,8 +45,15 @@ def describe_fit(fit: Fit) -> list[str]:
         f"ELBO {fit.elbo:,.2f}, {'converged' if fit.converged else 'not converged'} after "
         f"{len(fit.trace) - 1} iterations. "
         f"{agreeing} of {len(search.elbos)} starts found this map.",
+        *([_describe_selection(options.min_degree)] if model.alter_blocks else []),
         f"Intervals come from {fit.posterior.estimator}.",
     ]
+
+
+def _describe_selection(min_degree: int) -> str:
+    if not min_degree:
+        return "Alters are treated as a random sample, whatever their ties."
+    return f"Alters entered the data by having ties with at least {counted(min_degree, 'ego')}."
 
 
 def cautions(fit: Fit) -> list[str]:
@@ -60,6 +68,7 @@ def cautions(fit: Fit) -> list[str]:
         )
     elif len(differs) > 1 and (~differs).sum() == 1:
         found.append("The restarts disagree: only one found this map. More may find a better one.")
+    found += fit.posterior.cautions
     if (components := count_components(fit.network)) > 1:
         found.append(
             f"The network falls into {components:,} components with no tie between them; "

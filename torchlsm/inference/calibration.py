@@ -1,30 +1,42 @@
-"""After the variational fit: the exact posterior, for intervals that mean what they say."""
+"""After the variational fit: intervals that mean what they say, by the best method that scales."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from torchlsm.errors import InputError
 from torchlsm.inference.alignment import procrustes
-from torchlsm.inference.curvature import collective_whitening
+from torchlsm.inference.curvature import collective_whitening, laplace_whitening
 from torchlsm.inference.density import Density
 from torchlsm.inference.hmc import Chains
 from torchlsm.inference.integration import AlterIntegral, can_integrate
+from torchlsm.inference.local import LocalPosterior
 from torchlsm.inference.modes import ModeSearch
 from torchlsm.inference.posterior import Posterior
-from torchlsm.inference.sampled import IntegratedPosterior, SampledPosterior
+from torchlsm.inference.sampled import (
+    LEAST_EFFECTIVE_DRAWS,
+    IntegratedPosterior,
+    LaplacePosterior,
+    SampledPosterior,
+    effective_draws,
+)
 from torchlsm.inference.whitening import Whitening
 from torchlsm.model.block import Values
 from torchlsm.model.module import LatentSpaceModel
 from torchlsm.model.options import check_whole
-from torchlsm.model.quadrature import Quadrature, make_quadrature
+from torchlsm.model.quadrature import make_quadrature
 from torchlsm.model.selection import AlterKinds, log_seen
 from torchlsm.progress import Progress
 
-_ALTER_NUMBERS_KEPT = 2**21
+# Where each method stops being worth its time.
+MAX_SAMPLED_PAIRS = 4_000_000
+MAX_HESSIAN_EGOS = 200
+MAX_SAMPLED_DISTINCT_ALTERS = 25_000
+
+_ALTER_DRAWS_KEPT = 100
+_EXTENSIONS = 2  # times that chains which have not mixed are run for as long again
 
 
 @dataclass(frozen=True)
@@ -32,7 +44,8 @@ class Calibration:
     """Settings of the calibration stage.
 
     Args:
-        draws: how many posterior draws to keep; by default, as many as the network's size allows.
+        draws: how many posterior draws to keep; by default a few hundred, and more if they mix
+            slowly.
         reach, density: multiply the extent and the fineness of the quadrature over alters.
     """
 
@@ -42,7 +55,7 @@ class Calibration:
 
     def __post_init__(self) -> None:
         if self.draws is not None:
-            check_whole("draws", self.draws, 64)
+            check_whole("draws", self.draws, 128)
         if not (0.5 <= self.reach <= 4 and 0.5 <= self.density <= 4):
             raise InputError("The quadrature's reach and density must lie between 0.5 and 4.")
 
@@ -51,75 +64,99 @@ def calibrate_posterior(
     model: LatentSpaceModel, maps: Tensor, settings: Calibration, seed: int, progress: Progress
 ) -> Posterior:
     """``maps`` are the ego positions found by each variational start, best first."""
-    kinds = AlterKinds(model) if model.alter_blocks else None
-    generator = model.generator(seed)
     with progress.stage("Calibrating") as tick:
-        if kinds is not None and can_integrate(kinds):
-            return _integrate_alters(model, maps, settings, generator, tick)
-        return _sample_everything(model, settings, generator, tick)
+        stage = _Stage(model, settings, model.generator(seed), tick)
+        if model.alter_blocks and can_integrate(AlterKinds(model)):
+            return stage.integrate_alters(maps)
+        if sum(block.pairs.size for block in model.blocks) <= MAX_SAMPLED_PAIRS:
+            return stage.sample_everything()
+        return LocalPosterior.at_variational_means(model)
 
 
-def _integrate_alters(
-    model: LatentSpaceModel,
-    maps: Tensor,
-    settings: Calibration,
-    generator: torch.Generator,
-    tick: Callable[[], object],
-) -> Posterior:
-    density = Density(model, integrated=True)
-    integral = AlterIntegral(AlterKinds(density.model))
-    modes = ModeSearch(density, integral, tick).find(maps, settings.reach, settings.density)
-    n_chains, leaps = 8, 5
-    # Chains start in every mode that carries weight, turned to where the whitening is valid.
-    weights = modes.log_density.softmax(0).cumsum(0)
-    shares = (torch.arange(n_chains, device=weights.device) + 0.5) / n_chains
-    starts = density.values(modes.points[torch.searchsorted(weights[:-1], shares.to(weights))])
-    mode = density.values(modes.points[0])
-    starts["z"] = starts["z"] @ procrustes(starts["z"], mode["z"])[0]
-    points = density.coordinates(starts)
-    chains = Chains(density.evaluate, points, generator, tick)
-    chains.warm_up(modes.whitening, 10, leaps)
-    rounds = -(-(settings.draws or 400) // n_chains)
-    draws = density.values(torch.cat(list(chains.run(modes.whitening, rounds, leaps))))
-    return IntegratedPosterior.from_draws(model, draws, n_chains, mode, integral, modes.quadrature)
+@dataclass
+class _Stage:
+    model: LatentSpaceModel
+    settings: Calibration
+    generator: torch.Generator
+    tick: Callable[[], object]
 
+    def integrate_alters(self, maps: Tensor) -> Posterior:
+        model, settings = self.model, self.settings
+        density = Density(model, integrated=True)
+        integral = AlterIntegral(AlterKinds(density.model))
+        search = ModeSearch(density, integral, self.tick)
+        large = len(model.network.egos) > MAX_HESSIAN_EGOS
+        points, log_density = search.rivals(maps[:1] if large else maps)
+        nodes = search.regrid(points[:1], reach=settings.reach, density=settings.density)
+        if large:
+            best = search.finish(points[:1], collective_whitening(density, points[:1]), rough=True)
+            return LocalPosterior.at_mode(model, density.values(best[0]), integral, nodes)
 
-def _sample_everything(
-    model: LatentSpaceModel,
-    settings: Calibration,
-    generator: torch.Generator,
-    tick: Callable[[], object],
-) -> Posterior:
-    density = Density(model, integrated=False)
-    pairs = sum(block.pairs.size for block in model.blocks)
-    n_chains = 8 if pairs < 60_000 else 4 if pairs < 250_000 else 2
-    leaps = 16 if model.alter_blocks else 10
-    starts = torch.cat([density.coordinates(one) for one in model.states(n_chains, generator)])
-    kinds = AlterKinds(density.model) if model.alter_blocks and model.options.min_degree else None
-    chains = None
-    whitening = Whitening(density.curvature.rsqrt())
-    for rounds in (6, 12, 12) if model.alter_blocks else (6, 10):
-        if kinds is not None:
-            nodes = make_quadrature(
-                model, density.values(starts), 0, settings.reach, 0.7 * settings.density
-            )
-            density.addition = partial(_selection_term, kinds, nodes)
-        if chains is not None:
-            whitening = collective_whitening(density, starts[:1])
-        chains = Chains(density.evaluate, starts, generator, tick, chains and chains.step)
-        chains.warm_up(whitening, rounds, leaps)
-        starts = chains.point
-    assert chains is not None
-    rounds = -(-(settings.draws or 60 * n_chains) // n_chains)
-    alter_numbers = sum(model.factors[name].mean.numel() for name in model.per_alter)
-    every = max(1, min(rounds * n_chains * alter_numbers // _ALTER_NUMBERS_KEPT, rounds // 25))
-    kept: list[Values] = []
-    for done, point in enumerate(chains.run(whitening, rounds, leaps)):
-        values = density.values(point)
-        skipped = model.per_alter if done % every else ()
-        kept.append({name: value.clone() for name, value in values.items() if name not in skipped})
-    return SampledPosterior.from_rounds(model, kept)
+        whitening = laplace_whitening(density, points[:1])
+        best = search.finish(points[:1], whitening)
+        if whitening.pull(density.evaluate(points[:1])[1]).norm() > 1:  # that was far from the top
+            whitening = laplace_whitening(density, best)
+        mode = density.values(best[0])
+        if len(integral.weight) > MAX_SAMPLED_DISTINCT_ALTERS:
+            noise = best.new_empty(settings.draws or 400, best.shape[1])
+            draws = density.values(best + whitening.move(noise.normal_(generator=self.generator)))
+            return LaplacePosterior.from_draws(model, draws, 1, mode, integral, nodes)
 
+        # While an evaluation is mostly overhead, more chains are nearly free.
+        work = len(model.network.egos) * len(nodes.positions) * len(nodes.activities)
+        work += 400 * len(integral.weight)
+        n_chains = 32 if work < 60_000 else 16 if work < 200_000 else 8
+        # Chains start in every mode that carries weight, turned to where the whitening is valid.
+        weights = log_density.softmax(0).cumsum(0)
+        shares = (torch.arange(n_chains, device=weights.device) + 0.5) / n_chains
+        starts = density.values(points[torch.searchsorted(weights[:-1], shares.to(weights))])
+        starts["z"] = starts["z"] @ procrustes(starts["z"], mode["z"])[0]
+        chains = Chains(density.evaluate, density.coordinates(starts), self.generator, self.tick)
+        chains.warm_up(whitening, rounds=8, leaps=5)
+        rounds = self._run(density, chains, whitening, rounds=32, leaps=5)
+        draws = {name: torch.cat([one[name] for one in rounds]) for name in rounds[0]}
+        return IntegratedPosterior.from_draws(model, draws, n_chains, mode, integral, nodes)
 
-def _selection_term(kinds: AlterKinds, nodes: Quadrature, values: Values) -> Tensor:
-    return -log_seen(kinds, nodes, values)
+    def sample_everything(self) -> Posterior:
+        model, settings = self.model, self.settings
+        density = Density(model, integrated=False)
+        pairs = sum(block.pairs.size for block in model.blocks)
+        n_chains = 16 if pairs < 10_000 else 8 if pairs < 40_000 else 4 if pairs < 250_000 else 2
+        leaps = 16 if model.alter_blocks else 10
+        states = model.states(n_chains, self.generator)
+        points, step = torch.cat([density.coordinates(batch) for batch in states]), None
+        selected = model.alter_blocks and model.options.min_degree
+        kinds = AlterKinds(density.model) if selected else None
+        whitening = Whitening(density.curvature.rsqrt())
+        # Selection moves the posterior far from the variational fit, so it warms up for longer.
+        for phase, rounds in enumerate((5, 10, 10, 10) if selected else (5, 10)):
+            if kinds is not None:
+                fineness = {"reach": settings.reach, "density": 0.7 * settings.density}
+                nodes = make_quadrature(model, density.values(points), **fineness)
+                density.addition = lambda values, nodes=nodes: -log_seen(kinds, nodes, values)
+            if phase:
+                whitening = collective_whitening(density, points[:1])
+            chains = Chains(density.evaluate, points, self.generator, self.tick, step)
+            chains.warm_up(whitening, rounds, leaps)
+            points, step = chains.point, chains.step
+        kept = self._run(density, chains, whitening, 32 if n_chains > 4 else 50, leaps)
+        return SampledPosterior.from_rounds(model, kept)
+
+    def _run(
+        self, density: Density, chains: Chains, whitening: Whitening, rounds: int, leaps: int
+    ) -> list[Values]:
+        """The state of every chain after each round; only some rounds keep their alters."""
+        n_chains, wanted = len(chains.point), self.settings.draws
+        rounds = rounds if wanted is None else -(-wanted // n_chains)
+        alters_every = max(1, rounds * n_chains // _ALTER_DRAWS_KEPT)
+        kept: list[Values] = []
+        for _ in range(1 + _EXTENSIONS if wanted is None else 1):
+            for point in chains.run(whitening, rounds, leaps):
+                skipped = self.model.per_alter if len(kept) % alters_every else ()
+                values = density.values(point).items()
+                kept.append({name: value.clone() for name, value in values if name not in skipped})
+            names = [name for name in kept[0] if name not in self.model.per_alter]
+            draws = {name: torch.cat([one[name] for one in kept]) for name in names}
+            if effective_draws(self.model, draws, n_chains) >= LEAST_EFFECTIVE_DRAWS:
+                break
+        return kept

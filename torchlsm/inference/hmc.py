@@ -61,11 +61,3 @@ class Chains:
         self.value = torch.where(accepted, value, self.value)
         self.on_step()
         return acceptance.to(step)
-
-
-def split_r_hat(draws: Tensor) -> Tensor:
-    """Near 1 for each quantity of (rounds, chains, quantities) on which half-chains agree."""
-    half = len(draws) // 2
-    halves = torch.cat([draws[:half], draws[half : 2 * half]], 1)
-    within = halves.var(0).mean(0)
-    return ((half - 1) / half + halves.mean(0).var(0) / within).sqrt()

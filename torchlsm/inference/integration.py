@@ -122,6 +122,19 @@ class AlterIntegral:
         return mean[self.slot], covariance[self.slot]
 
     @torch.no_grad()
+    def activities(self, quadrature: Quadrature, values: Values) -> tuple[Tensor, Tensor]:
+        """The mean and variance of each alter's activity b, as a Gaussian with its E exp(±b/2)."""
+        exposure, _, bells = self._conditional(quadrature, values)
+
+        def log_integral(power: float) -> Tensor:
+            tables, log_peak = self._tables(exposure, power)
+            integrals = self._contract(tables.to(self.dtype), bells)[-1].double().clamp(min=_TINY)
+            return (integrals.log() + log_peak[self.run_table, None, None]).flatten()[self.slot]
+
+        down, level, up = map(log_integral, (-0.5, 0.0, 0.5))
+        return up - down, (4 * (up + down - 2 * level)).clamp(min=1e-6)
+
+    @torch.no_grad()
     def draw(self, quadrature: Quadrature, values: Values, generator: torch.Generator) -> Values:
         """Each alter's position and activity from its posterior given one state, axis by axis."""
         exposure, tables, bells = self._conditional(quadrature, values)
@@ -153,14 +166,18 @@ class AlterIntegral:
         bells = self._bells(quadrature, self._centroids(values["z"]))
         return exposure, self._tables(exposure)[0].to(bells[0]), bells
 
-    def _tilts(self, exposure: Exposure) -> Tensor:
-        """d·b + log prior(b), as (..., tables, activities)."""
-        tilts = self.table_degree[:, None] * exposure.activities[..., None, :]
+    def _tilts(self, exposure: Exposure, power: float = 0.0) -> Tensor:
+        """(d + power)·b + log prior(b), as (..., tables, activities)."""
+        tilts = (self.table_degree[:, None] + power) * exposure.activities[..., None, :]
         return tilts + exposure.quadrature.activity_log_weight
 
-    def _tables(self, exposure: Exposure) -> tuple[Tensor, Tensor]:
+    def _tables(self, exposure: Exposure, power: float = 0.0) -> tuple[Tensor, Tensor]:
         """Each table on the full grid, scaled to a peak of 1, and the log of that peak."""
-        quadrature, tilts, low = exposure.quadrature, self._tilts(exposure), self.n_low_tables
+        quadrature, tilts, low = (
+            exposure.quadrature,
+            self._tilts(exposure, power),
+            self.n_low_tables,
+        )
         log_peak = tilts.detach().amax(-1, keepdim=True)
         own_kind = self.table_kind[:low, None] == torch.arange(len(self.kinds), device=tilts.device)
         weights = (tilts - log_peak)[..., :low, None, :].exp() * own_kind[..., None]

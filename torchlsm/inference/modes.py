@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchlsm.inference.alignment import procrustes_correlation
-from torchlsm.inference.curvature import collective_whitening, laplace_whitening
+from torchlsm.inference.curvature import collective_whitening
 from torchlsm.inference.density import Density
 from torchlsm.inference.integration import AlterIntegral
 from torchlsm.inference.lbfgs import maximise
@@ -17,67 +17,49 @@ from torchlsm.model.quadrature import Quadrature, make_quadrature
 from torchlsm.model.terms import ALTER_ACTIVITY_SCALE
 
 _SAME_MAP = 0.995  # Procrustes correlation from which two starts count as one
-_RIVAL_GAP = 5.0  # a mode with a log density this far below the best has no weight worth sampling
 _SEARCH_DENSITY = 0.7
-_MAX_PASSES = 300
+# Each climb's tolerance and passes, and how far below the best a map may end and still go on.
+_CLIMBS = (1.0, 15, torch.inf), (0.3, 40, 12.0), (0.03, 50, 5.0)
 
 
 @dataclass
-class Modes:
-    points: Tensor  # rows of coordinates, best first
-    log_density: Tensor
-    whitening: Whitening  # at the best
-    quadrature: Quadrature
-
-
 class ModeSearch:
-    """Climbs from several maps on a coarse grid, then finishes the best on the full one."""
+    """Climbs from several maps on a coarse grid; the best is then finished on the full one."""
 
-    def __init__(
-        self, density: Density, integral: AlterIntegral, tick: Callable[[], object]
-    ) -> None:
-        self.density, self.integral, self.tick = density, integral, tick
+    density: Density
+    integral: AlterIntegral
+    tick: Callable[[], object]
 
-    def find(self, maps: Tensor, reach: float, node_density: float) -> Modes:
-        density = self.density
+    def rivals(self, maps: Tensor) -> tuple[Tensor, Tensor]:
+        """Coordinates of the distinct modes that carry weight, best first, and their heights."""
+        density, maps = self.density, maps[_distinct(maps)]
         # The variational fit ignores selection, which makes alters look more alike than they are.
-        start = {"z": maps[distinct_maps(maps)]}
-        points = density.coordinates(
-            start | {ALTER_ACTIVITY_SCALE: maps.new_zeros(len(start["z"]))}
-        )
-        points, value = self.climb(points, Whitening(density.curvature.rsqrt()), 1.0, 15)
-        for tolerance, gap in ((0.3, 6 * _RIVAL_GAP), (0.02, _RIVAL_GAP)):
+        points = density.coordinates({"z": maps, ALTER_ACTIVITY_SCALE: maps.new_zeros(len(maps))})
+        whitening = Whitening(density.curvature.rsqrt())
+        for number, (tolerance, passes, gap) in enumerate(_CLIMBS):
             self.regrid(points[:1], density=_SEARCH_DENSITY)
-            whitening = collective_whitening(density, points[:1])
-            points, value = self.climb(points, whitening, tolerance, _MAX_PASSES // 5)
-            kept = distinct_maps(density.values(points)["z"]) & (value > value[0] - gap)
+            if number:
+                whitening = collective_whitening(density, points[:1])
+            ascent = maximise(density.evaluate, points, whitening, tolerance, passes, self.tick)
+            value, order = ascent.value.nan_to_num(-torch.inf).sort(descending=True, stable=True)
+            points = ascent.point[order]
+            kept = _distinct(density.values(points)["z"]) & (value >= value[0] - gap)
             points, value = points[kept], value[kept]
-        quadrature = self.regrid(points[:1], reach=reach, density=node_density)
-        whitening = laplace_whitening(density, points[:1])
-        best = maximise(density.evaluate, points[:1], whitening, 1e-5, _MAX_PASSES, self.tick).point
-        if (whitening.pull(density.evaluate(points[:1])[1]).norm()) > 1:  # it was not yet the top
-            whitening = laplace_whitening(density, best)
-        return Modes(torch.cat([best, points[1:]]), value, whitening, quadrature)
+        return points, value
 
-    def climb(
-        self, points: Tensor, whitening: Whitening, tolerance: float, passes: int
-    ) -> tuple[Tensor, Tensor]:
-        """The points after a climb on the coarse grid, and their log densities, best first."""
-        self.regrid(points, density=_SEARCH_DENSITY)
-        ascent = maximise(self.density.evaluate, points, whitening, tolerance, passes, self.tick)
-        order = ascent.value.nan_to_num(-torch.inf).argsort(descending=True, stable=True)
-        return ascent.point[order], ascent.value[order]
+    def finish(self, point: Tensor, whitening: Whitening, rough: bool = False) -> Tensor:
+        tolerance, passes = (1e-4 * point.shape[1], 60) if rough else (1e-5, 300)
+        return maximise(self.density.evaluate, point, whitening, tolerance, passes, self.tick).point
 
     def regrid(self, points: Tensor, **fineness: float) -> Quadrature:
-        values = self.density.values(points)
-        quadrature = make_quadrature(
-            self.density.model, values, self.integral.top_degree, **fineness
-        )
-        self.density.addition = partial(self.integral.log_likelihood, quadrature)
+        """Give the density a quadrature that suits ``points``."""
+        density, top_degree = self.density, self.integral.top_degree
+        quadrature = make_quadrature(density.model, density.values(points), top_degree, **fineness)
+        density.addition = partial(self.integral.log_likelihood, quadrature)
         return quadrature
 
 
-def distinct_maps(maps: Tensor) -> Tensor:
+def _distinct(maps: Tensor) -> Tensor:
     """True for each map that repeats no earlier one."""
     correlations = procrustes_correlation(maps[:, None].nan_to_num(), maps[None].nan_to_num())
     return ~(correlations > _SAME_MAP).tril(-1).any(1)

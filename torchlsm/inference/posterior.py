@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from torchlsm.model.block import Values
+from torchlsm.model.block import Moments, Values
 from torchlsm.model.module import LatentSpaceModel
 
 
@@ -18,6 +18,22 @@ class Posterior:
     model: LatentSpaceModel
 
     estimator: ClassVar[str] = "the variational approximation, which makes them too narrow"
+
+    @property
+    def cautions(self) -> list[str]:
+        return []
+
+    @property
+    def chain_count(self) -> int:
+        return 1
+
+    def centre(self) -> Values:
+        """One representative state: the one that the map shows."""
+        return self.moments().mean
+
+    def moments(self) -> Moments:
+        """Means and variances of the coefficients, among others, if they are Gaussian."""
+        return self.model.moments().detach()
 
     def positions(self, name: str) -> tuple[Tensor, Tensor]:
         """Centres (n, D) and covariances (n, D, D) of ``"z"`` or ``"w"``."""
@@ -31,4 +47,6 @@ class Posterior:
 
     def summary_states(self, alters: bool) -> Iterator[Values]:
         """The draws behind every reported average and interval; the same on each call."""
-        return self.states(400, self.model.generator(0), alters)
+        nodes = len(self.model.network.labels if alters else self.model.network.egos)
+        n = 400 if nodes < 20_000 else 100
+        return self.states(n, self.model.generator(0), alters)

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from torchlsm.inference.alignment import procrustes
-from torchlsm.inference.hmc import split_r_hat
 from torchlsm.inference.integration import AlterIntegral
 from torchlsm.inference.posterior import Posterior
 from torchlsm.limits import batch_sizes
@@ -17,7 +16,10 @@ from torchlsm.model.block import Values
 from torchlsm.model.module import LatentSpaceModel
 from torchlsm.model.quadrature import Quadrature
 from torchlsm.model.selection import AlterKinds
+from torchlsm.model.terms import ALTER_ACTIVITY
 
+LEAST_EFFECTIVE_DRAWS = 25
+_SEGMENTS = 16
 _LEAST_VARIANCE = 1e-9  # aligning very few egos can remove a direction's spread altogether
 _ALTER_SUMMARY_DRAWS = 200
 
@@ -33,6 +35,23 @@ class DrawnPosterior(Posterior):
     draws: Values
     n_chains: int
     clouds: dict[str, tuple[Tensor, Tensor]]
+    central_state: Values
+
+    @property
+    def cautions(self) -> list[str]:
+        if effective_draws(self.model, self.draws, self.n_chains) >= LEAST_EFFECTIVE_DRAWS:
+            return []
+        return [
+            "The sampler moved slowly or its chains disagree, so the intervals are rough. "
+            "More draws help: calibrate=Calibration(draws=...)."
+        ]
+
+    @property
+    def chain_count(self) -> int:
+        return self.n_chains
+
+    def centre(self) -> Values:
+        return self.central_state
 
     def positions(self, name: str) -> tuple[Tensor, Tensor]:
         return self.clouds[name]
@@ -45,7 +64,8 @@ class DrawnPosterior(Posterior):
 
     def states(self, n: int, generator: torch.Generator, alters: bool) -> Iterator[Values]:
         alters = alters and bool(self.model.alter_blocks)
-        pool = self._with_alters() if alters else torch.arange(len(self.draws["z"]))
+        pool = self._with_alters() if alters else torch.arange(len(self.draws["z"]), device="cpu")
+        pool = pool.to(self.draws["z"].device)
         chosen = torch.arange(n, device="cpu") * len(pool) // n
         if n < len(pool):  # an even stride could keep hitting the same chains
             chosen = torch.randperm(len(pool), generator=generator, device=generator.device)[
@@ -56,26 +76,6 @@ class DrawnPosterior(Posterior):
             values = {name: value[pool[part]] for name, value in self.draws.items()}
             values |= self._alters(part, values, generator) if alters else {}
             yield {name: value.to(self.model.alpha.mean) for name, value in values.items()}
-
-    def aligned_egos(self) -> Tensor:
-        """The draws of z, each turned and shifted onto the reported map."""
-        return _aligned(self.draws["z"].to(self.clouds["z"][0]), self.clouds["z"][0])[0]
-
-    def r_hat(self) -> float:
-        """How far the chains differ: on the worst coefficient, or on one ego distance in ten."""
-        egos = self.draws["z"][:, :100]
-        first, second = torch.triu_indices(egos.shape[1], egos.shape[1], 1, device=egos.device)
-        quantities = (
-            self.model.coefficients.of(self.draws),
-            (egos[:, first] - egos[:, second]).norm(dim=-1),
-        )
-        coefficients, distances = (
-            split_r_hat(one.unflatten(0, (-1, self.n_chains))).nan_to_num(torch.inf)
-            for one in quantities
-        )
-        return float(
-            torch.cat([coefficients, distances.sort().values[len(first) * 9 // 10 :][:1]]).max()
-        )
 
     def _with_alters(self) -> Tensor:
         """The numbers of the draws for which alters can be had."""
@@ -111,7 +111,9 @@ class SampledPosterior(DrawnPosterior):
         if alter_draws:
             alters = alter_draws["w"].to(like) @ rotation[numbers] + shift[numbers]
         clouds = {"z": _cloud(aligned, aligned.mean(0)), "w": _cloud(alters, alters.mean(0))}
-        return cls(model, joined, n_chains, clouds, alter_draws, numbers)
+        means = {name: value.mean(0).to(like) for name, value in (joined | alter_draws).items()}
+        means |= {name: clouds[name][0] for name in "zw"}
+        return cls(model, joined, n_chains, clouds, means, alter_draws, numbers)
 
     def _with_alters(self) -> Tensor:
         return self.alter_draw_numbers
@@ -150,7 +152,11 @@ class IntegratedPosterior(DrawnPosterior):
             "w": (means @ rotation, rotation.mT @ covariances @ rotation),
         }
         draws = {name: value.contiguous() for name, value in draws.items()}
-        return cls(model, draws, n_chains, clouds, vars(quadrature))
+        state = {name: value.to(like) for name, value in mode.items()}
+        state |= {name: clouds[name][0] for name in "zw"}
+        if ALTER_ACTIVITY in model.factors:
+            state[ALTER_ACTIVITY] = integral.activities(quadrature, mode)[0].to(like)
+        return cls(model, draws, n_chains, clouds, state, vars(quadrature))
 
     @cached_property
     def _integral(self) -> AlterIntegral:
@@ -166,6 +172,31 @@ class IntegratedPosterior(DrawnPosterior):
         )
         drawn = [self._integral.draw(quadrature, state, generator) for state in states]
         return {name: torch.stack([one[name] for one in drawn]) for name in drawn[0]}
+
+
+class LaplacePosterior(IntegratedPosterior):
+    """The draws are independent ones from a Gaussian at the mode."""
+
+    estimator = "a Laplace approximation, with the alters integrated out"
+
+
+def effective_draws(model: LatentSpaceModel, draws: Values, n_chains: int) -> float:
+    """How many independent draws these are worth, by the means of runs within the chains.
+
+    This is the figure for the worst coefficient, or for the worst tenth of ego distances.
+    """
+    egos = draws["z"][:, :60]
+    first, second = torch.triu_indices(egos.shape[1], egos.shape[1], 1, device=egos.device)
+    distances = (egos[:, first] - egos[:, second]).norm(dim=-1)
+    per_chain = -(-_SEGMENTS // n_chains)
+
+    def worth(quantities: Tensor) -> Tensor:
+        runs = quantities.unflatten(0, (-1, n_chains)).tensor_split(per_chain)
+        means = torch.cat([run.mean(0) for run in runs])
+        return (len(means) * quantities.var(0) / means.var(0)).nan_to_num(0).sort().values
+
+    typical = worth(distances)[len(first) // 10 :] if len(first) else distances[0]
+    return float(torch.cat([worth(model.coefficients.of(draws)), typical]).min())
 
 
 def _aligned(egos: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
