@@ -70,7 +70,7 @@ def elbo(model, other_terms=None):
         scale = factor.mean.new_tensor(factor.prior_variance**0.5)
         if factor.log_prior_scale is not None:
             scale = factor.log_prior_scale.exp()
-            hyperprior = HalfNormal(scale.new_tensor(factor.hyperprior_scale))
+            hyperprior = HalfNormal(scale.new_ones(()))
             total = total + hyperprior.log_prob(scale) + scale.log()
         if name in ("z", "w"):
             identity = torch.eye(model.options.dim).to(scale)

@@ -78,8 +78,6 @@ class Config:
             if options["dtype"] not in _DTYPES:
                 raise InputError(f"dtype must be float32 or float64, not {options['dtype']!r}.")
             options["dtype"] = _DTYPES[options["dtype"]]
-        if "device" in options:
-            _check_device(options["device"])
         return options
 
 
@@ -124,10 +122,3 @@ def _is_instance(value: Any, hint: Any) -> bool:
     if kind is Any or not isinstance(kind, type):
         return True
     return isinstance(value, _STAND_INS.get(kind, kind))
-
-
-def _check_device(device: str) -> None:
-    try:
-        torch.zeros(1, device=device).cpu()
-    except (RuntimeError, AssertionError, ImportError):  # which one depends on the backend
-        raise InputError(f"The device {device!r} is not available here; use 'cpu'.") from None

@@ -26,7 +26,7 @@ def fit(
     network: EgoNetwork,
     dim: int = ModelOptions.dim,
     *,
-    restarts: int = 10,
+    restarts: int | None = None,
     seed: int = 0,
     device: str | torch.device = "cpu",
     dtype: torch.dtype = torch.float64,
@@ -42,7 +42,8 @@ def fit(
     """Fit the latent space model.
 
     Args:
-        restarts: the number of starts; the one with the highest ELBO is kept.
+        restarts: the number of starts; the one with the highest ELBO is kept. By default
+            10, and 3 or 1 on large networks.
         progress: whether to show progress bars; by default, only on a terminal.
         distributed: whether processes started by ``torchrun`` share the restarts out.
         max_iterations: for each start. A fit that needs more says that it did not converge.
@@ -51,12 +52,15 @@ def fit(
             :class:`Calibration` with its settings. On, except under the paper's preset.
         min_degree: the number of egos that an alter needed to enter the data; 0 means that
             alters were not selected. By default the smallest degree present (the paper: 0).
-        options: those of :class:`LatentSpaceModel`, such as ``preset="paper"``.
+        options: those of :class:`LatentSpaceModel`, such as ``preset="paper"``. Here
+            ``pairs`` is ``"auto"`` by default.
     """
     check_network(network)
-    check_whole("restarts", restarts, 1)
+    check_whole("restarts", 1 if restarts is None else restarts, 1)
+    _check_device(device)
     check_whole("seed", seed, 0, 2**63 - 1)
     check_whole("max_iterations", max_iterations, 1)
+    options.setdefault("pairs", "auto")
     published = options.get("preset") == "paper"
     # The caller's modules are copied, so that no fit changes them or another fit.
     terms, options = copy.deepcopy(
@@ -75,7 +79,9 @@ def fit(
         model, restarts, seed, max_iterations, Progress(progress), distributed
     )
     settings: dict[str, Any] = {
-        "restarts": restarts,
+        "restarts": len(search.elbos),
+        "device": str(device),
+        "dtype": str(dtype),
         "seed": seed,
         "max_iterations": max_iterations,
     }
@@ -95,3 +101,10 @@ def _switch(name: str, value: Any, published: bool) -> bool:
     if value not in (None, True, False):
         raise InputError(f"{name} must be true or false, not {value!r}.")
     return not published if value is None else bool(value)
+
+
+def _check_device(device: str | torch.device) -> None:
+    try:
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError):  # which one depends on the backend
+        raise InputError(f"The device {device!r} is not available here; use 'cpu'.") from None

@@ -88,6 +88,7 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", **own
     model.eval()
     parameters = {name: torch.from_numpy(array) for name, array in content["parameters"].items()}
     model.to(device, parameters["_factors.alpha.mean"].dtype).load_state_dict(parameters)
+    model.update_prior_scale_()
     frame = content["frame"] and tuple(content["frame"])
     posterior = _unpack_posterior(model, content["posterior"])
     return Fit(model, Search(**content["search"]), posterior, content["settings"], frame)

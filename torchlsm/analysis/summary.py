@@ -14,6 +14,11 @@ from torchlsm.data.wording import counted
 if TYPE_CHECKING:
     from torchlsm.result import Fit
 
+_METHODS = {
+    "tiles": "exact tiles",
+    "mesh": "a mesh",
+    "sampled": "sampled, so the ELBO is an estimate",
+}
 _SAME_MAP = 0.95  # Procrustes correlation from which two starts tell the same story
 _RIVAL_GAP = 2.0  # a start within this much of the best ELBO explains the data as well
 
@@ -45,6 +50,11 @@ def describe_fit(fit: Fit) -> list[str]:
         f"ELBO {fit.elbo:,.2f}, {'converged' if fit.converged else 'not converged'} after "
         f"{len(fit.trace) - 1} iterations. "
         f"{agreeing} of {len(search.elbos)} starts found this map.",
+        f"Sums over pairs: {', '.join(dict.fromkeys(_METHODS[one] for one in search.methods))}.",
+        *(
+            [f"Learned prior scale: {model.z.prior_variance**0.5:.3g}."]
+            * (options.prior_scale == "learn")
+        ),
         *([_describe_selection(options.min_degree)] if model.alter_blocks else []),
         f"Intervals come from {fit.posterior.estimator}.",
     ]

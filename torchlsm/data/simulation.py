@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from torchlsm.data.nearby import draw_nearby
 from torchlsm.data.network import EGO_BLOCK, EgoNetwork, Ties
 from torchlsm.data.tables import position_table
 
@@ -46,6 +47,10 @@ def simulate(
     of_alters = rng.normal(0, activity_scale, n_alters)
 
     def ties(partners: np.ndarray, row_shift: np.ndarray, shift: np.ndarray) -> sparse.csr_array:
+        sides = (z, row_shift), (partners, shift)
+        found = draw_nearby(*sides, lambda eta: np.logaddexp(0, eta), partners is z, rng)
+        if found is not None:
+            return sparse.csr_array((np.ones(len(found[0]), bool), found), (n_egos, len(partners)))
         strips = []
         n_strips = 1 + n_egos * len(partners) // _PAIRS_AT_ONCE
         for part in np.array_split(np.arange(len(partners)), n_strips):
@@ -71,4 +76,4 @@ def simulate(
 
 
 def _numbered(prefix: str, n: int) -> tuple[str, ...]:
-    return tuple(f"{prefix}{k:0{len(str(n))}}" for k in range(1, n + 1))
+    return tuple(map(f"{prefix}{{:0{len(str(n))}}}".format, range(1, n + 1)))

@@ -10,6 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from torchlsm.errors import InputError
 from torchlsm.model.block import Moments
 from torchlsm.model.factors import Gaussian, Positions
 from torchlsm.model.module import LatentSpaceModel
@@ -23,6 +24,9 @@ _HALVINGS = 30
 @torch.no_grad()
 def em_step(model: LatentSpaceModel) -> Tensor:
     """Update every trainable factor in turn, and return the ELBO."""
+    if any(block.method == "sampled" for block in model.blocks):
+        raise InputError("em_step cannot safeguard a sampled ELBO; use a torch optimiser or fit.")
+    model.update_prior_scale_()
     elbo = model.elbo()
     remaining: set[Tensor] = {
         parameter for parameter in model.parameters() if parameter.requires_grad
@@ -68,7 +72,7 @@ def _update_factor(model: LatentSpaceModel, name: str, factor: Gaussian, elbo: T
         from_ties = factor.information[:, 0] + prior_precision
         identity = torch.eye(factor.dim, dtype=mean.dtype, device=mean.device)
         curvature = from_ties[:, None, None] * identity
-        if not model.family.tie_cumulant:
+        if _has_exact_curvature(model):
             curvature += position_hessian(model, name, moments) / weight[..., None]
         step = (_floored_inverse(curvature, from_ties[:, None] / 2) @ gradient[..., None])[..., 0]
         n_nodes = factor.n_elements / factor.dim
@@ -77,7 +81,7 @@ def _update_factor(model: LatentSpaceModel, name: str, factor: Gaussian, elbo: T
         target = _floored_inverse(precision, 0.5 / torch.linalg.eigvalsh(spread)[-1])
     else:
         target = 1 / (prior_precision - 2 * by_spread / weight)
-        bend = -2 * by_spread if model.family.tie_cumulant else _bend(model, name, moments)
+        bend = _bend(model, name, moments) if _has_exact_curvature(model) else -2 * by_spread
         step = gradient / (prior_precision + bend / weight)
 
     def move(share: float) -> None:
@@ -93,6 +97,11 @@ def _update_prior_scale(model: LatentSpaceModel, factor: Gaussian, elbo: Tensor)
     log_scale, best = factor.log_prior_scale, factor.best_log_prior_scale()
     assert log_scale is not None
     return _backtrack(model, [log_scale], lambda _: log_scale.copy_(best), 0 * elbo, elbo)
+
+
+def _has_exact_curvature(model: LatentSpaceModel) -> bool:
+    """Otherwise the ties stand in for A″: on a mesh, it would cost a visit to every pair."""
+    return not model.family.tie_cumulant and all(one.method == "tiles" for one in model.blocks)
 
 
 def _bend(model: LatentSpaceModel, name: str, moments: Moments) -> Tensor:

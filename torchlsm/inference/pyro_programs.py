@@ -50,7 +50,7 @@ def generative_model(model: LatentSpaceModel) -> None:
     for name, factor in model.used_factors.items():
         if factor.log_prior_scale is not None:
             log_half_normal = dist.TransformedDistribution(
-                dist.HalfNormal(zero + factor.hyperprior_scale),
+                dist.HalfNormal(zero + 1),
                 [dist.transforms.ExpTransform().inv],
             )
             values[f"{name}_log_scale"] = pyro.sample(f"{name}_log_scale", log_half_normal)

@@ -1,29 +1,28 @@
 """The variational fit: many starts at once in float32, then the best one to full precision."""
 
 import copy
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import functional_call
 
 from torchlsm.distributed import digest, share
 from torchlsm.inference.alignment import principal_rotation, procrustes_correlation
-from torchlsm.inference.flat import Layout
-from torchlsm.inference.lbfgs import Ascent, maximise
-from torchlsm.inference.whitening import Whitening
+from torchlsm.inference.ascent import ascend, factor_keys, own_parameters
 from torchlsm.model.block import Values
-from torchlsm.model.factors import Effects
 from torchlsm.model.module import LatentSpaceModel
 from torchlsm.model.starts import starting_positions
 from torchlsm.progress import Progress
 
 # Gains in the ELBO below which a run stops: enough to rank starts, and then to finish one.
-_SEARCH_TOLERANCE = 0.05
+_SEARCH_TOLERANCE = 0.1
 _FINAL_TOLERANCE = 1e-7
-_NUMBERS_AT_ONCE = 2**22  # parameters in one batch of restarts
+# A large network stays in float32, and stops when nodes move by about a hundredth of their spread.
+_LARGE_PAIRS = 2_000_000
+_TOLERANCE_PER_NODE = 3e-5
+_NUMBERS_AT_ONCE = 2**20  # parameters in one batch of restarts
 
 
 @dataclass
@@ -32,13 +31,14 @@ class Search:
 
     trace: np.ndarray  # the ELBO of the best start after each pass
     converged: bool
-    elbos: np.ndarray  # of each start
+    elbos: np.ndarray  # of each start, before the best was refined
     correlations: np.ndarray  # of each start's ego map with the best one's
+    methods: list[str]  # how each block summed over its pairs
 
 
 def fit_variational(
     model: LatentSpaceModel,
-    restarts: int,
+    restarts: int | None,
     seed: int,
     max_iterations: int,
     progress: Progress,
@@ -46,131 +46,93 @@ def fit_variational(
 ) -> tuple[Search, Tensor]:
     """Leave the best optimum in ``model``. Also returns every start's ego map, best first."""
     merged = model.merged()
-    # A user's weights cannot be batched, so they wait at their starting values for the best start.
-    own = {f"_factors.{name}" for name in merged.factors} | {"family_parameters"}
-    batched = {name for name, _ in merged.named_parameters() if name.rpartition(".")[0] in own}
+    pairs = sum(block.pairs.n_rows * block.pairs.n_columns for block in merged.blocks)
+    large = pairs > _LARGE_PAIRS
+    coarsest = _TOLERANCE_PER_NODE * len(model.network.labels) * large
+    rough = copy.deepcopy(merged).float().requires_grad_(False)
+    # σ is learned only once a map has formed; on a tangled start it would collapse.
+    rough.options = replace(rough.options, prior_scale=rough.options.scale)
 
-    def search_from(numbers: Sequence[int]) -> list[tuple[Values, Tensor]]:
-        rough = copy.deepcopy(merged).float().requires_grad_(False)
-        at_once = max(1, _NUMBERS_AT_ONCE // sum(part.numel() for part in merged.parameters()))
+    def search_from(numbers: Sequence[int]) -> list[tuple[Values, Tensor, bool]]:
+        at_once = max(1, _NUMBERS_AT_ONCE // sum(part.numel() for part in rough.parameters()))
         passes, runs = max_iterations if model.encoder is None else 0, []
         with progress.stage("Searching") as tick:
             for first in range(0, len(numbers), at_once):
-                starts = _starts(rough, batched, seed, numbers[first : first + at_once])
-                found, ascent = _ascend(rough, starts, batched, _SEARCH_TOLERANCE, passes, tick)
-                runs += [
-                    ({name: value[k].cpu() for name, value in found.items()}, trace)
-                    for k, trace in enumerate(ascent.trace.cpu().T)
-                ]
+                starts = _starts(rough, seed, numbers[first : first + at_once])
+                found, ascent = ascend(
+                    rough, starts, max(_SEARCH_TOLERANCE, coarsest), passes, tick
+                )
+                for k, trace in enumerate(ascent.trace.cpu().double().T):
+                    state = {name: value[k].cpu() for name, value in found.items()}
+                    runs.append((state, trace, bool(ascent.converged[k])))
         return runs
 
-    n_runs = restarts if model.encoder is None else 1  # an encoder's weights are its start
+    if model.encoder is not None:  # its weights are its one start
+        restarts = 1
+    elif restarts is None:
+        restarts = 1 if pairs > 100 * _LARGE_PAIRS else 3 if large else 10
     runs = share(
-        search_from, n_runs, lambda: digest(model.network, seed, model.options), distributed
+        search_from, restarts, lambda: digest(model.network, seed, model.options), distributed
     )
-    elbos = torch.stack([trace[-1] for _, trace in runs]).nan_to_num(-torch.inf)
+    elbos = torch.stack([trace[-1] for _, trace, _ in runs]).nan_to_num(-torch.inf)
     order = elbos.argsort(descending=True, stable=True)
-    best, rough_trace = runs[int(order[0])]
-    start = {
-        name: best.get(name, part).detach().to(part)[None]
-        for name, part in merged.named_parameters()
-        if part.requires_grad
-    }
-    with progress.stage("Refining") as tick:
-        found, ascent = _ascend(merged, start, batched, _FINAL_TOLERANCE, max_iterations, tick)
-    _adopt(model, merged, {name: value[0] for name, value in found.items()})
+    best, trace, converged = runs[int(order[0])]
+    trace = trace.unique_consecutive()
 
-    # The two stages meet at one point, so the step between them is float32 rounding alone.
-    trace = ascent.trace[:, 0].cpu().double()
-    rough_trace = rough_trace.cpu().double().unique_consecutive()
-    trace = torch.cat([rough_trace[:-1] - rough_trace[-1] + trace[0], trace])
-    ego_means = model.z.mean.detach()
-    maps = torch.stack([found.get("_factors.z.mean", ego_means.cpu()) for found, _ in runs])
-    maps = maps.to(ego_means)
-    correlations = procrustes_correlation(maps.nan_to_num(), ego_means).cpu().numpy()
-    search = Search(
-        trace.numpy(), bool(ascent.converged), elbos.cpu().double().numpy(), correlations
-    )
-    return search, maps[order]
+    # A user's weights cannot be batched, so they have waited at their starting values until now.
+    trainable = {name for name, part in merged.named_parameters() if part.requires_grad}
+    exact = not large and all(block.method == "tiles" for block in merged.blocks)
+    if exact or trainable - best.keys() or model.options != rough.options:
+        rough.options, fine = model.options, merged if exact else rough
+        start = {
+            name: best.get(name, part).detach().to(part)[None]
+            for name, part in fine.named_parameters()
+            if name in trainable
+        }
+        with progress.stage("Refining") as tick:
+            found, ascent = ascend(
+                fine, start, max(_FINAL_TOLERANCE, coarsest), max_iterations, tick
+            )
+        best, converged = {name: value[0] for name, value in found.items()}, bool(ascent.converged)
+        # The stages meet at one point, so the step between them is no gain of any iteration.
+        later = ascent.trace[:, 0].cpu().double()
+        trace = torch.cat([trace[:-1] - trace[-1] + later[0], later])
+    _adopt(model, merged, best)
+    if not exact and all(block.method != "sampled" for block in model.blocks):
+        with torch.no_grad():  # take out the rounding of float32
+            trace += model.elbo().cpu() - trace[-1]
+
+    ego_means, key = model.z.mean.detach(), factor_keys("z")[0]
+    maps = torch.stack([state.get(key, ego_means.cpu()) for state, _, _ in runs]).to(ego_means)
+    correlations = procrustes_correlation(maps.nan_to_num(), maps[order[0]]).cpu().numpy()
+    methods = [block.method for block in merged.blocks]
+    return Search(trace.numpy(), converged, elbos.numpy(), correlations, methods), maps[order]
 
 
-def _starts(model: LatentSpaceModel, names: set[str], seed: int, numbers: Sequence[int]) -> Values:
-    starts = {
-        name: part.detach().expand(len(numbers), *part.shape)
-        for name, part in model.named_parameters()
-        if name in names
-    }
+def _starts(model: LatentSpaceModel, seed: int, numbers: Sequence[int]) -> Values:
+    own = own_parameters(model).items()
+    starts = {name: part.detach().expand(len(numbers), *part.shape) for name, part in own}
     for name, means in zip("zw", starting_positions(model, seed, numbers), strict=True):
-        if (key := f"_factors.{name}.mean") in starts:
+        if (key := factor_keys(name)[0]) in starts:
             starts[key] = torch.from_numpy(means).to(starts[key])
     return starts
-
-
-def _ascend(
-    model: LatentSpaceModel,
-    starts: Values,
-    batched: set[str],
-    tolerance: float,
-    max_passes: int,
-    tick: Callable[[], object],
-) -> tuple[Values, Ascent]:
-    """Maximise over the parameters in ``starts``; those not in ``batched`` allow one start only."""
-    layout = Layout({name: start[0] for name, start in starts.items()})
-    events = max(1.0, sum(block.ties.total for block in model.blocks))
-    curvature = {name: torch.full_like(start[0], events) for name, start in starts.items()}
-    for name, factor in model.factors.items():
-        along_mean, along_scale = factor.step_scales()
-        along_prior = torch.full_like(model.alpha.mean, 2 * factor.n_elements)
-        if isinstance(factor, Effects) and factor.log_prior_scale is not None:
-            along_mean, along_prior = along_mean / factor.precision(), factor.scale_curvature()
-        curvature.update(zip(_keys(name), (along_mean, along_scale, along_prior), strict=True))
-
-    def elbo(values: Values) -> Tensor:
-        values = _change_units(model, values, to_model=True)
-        values = {name: value if name in batched else value[0] for name, value in values.items()}
-        return functional_call(model, values, tie_weights=False)
-
-    # Below this, a gain is lost in the rounding of the ELBO.
-    tolerance = max(tolerance, 20 * events * torch.finfo(model.alpha.mean.dtype).eps)
-    start = layout.pack(_change_units(model, starts, to_model=False))
-    evaluate = layout.with_gradient(elbo)
-    whitening = Whitening(layout.pack(curvature).rsqrt())
-    ascent = maximise(evaluate, start, whitening, tolerance, max_passes, tick)
-    return _change_units(model, layout.unpack(ascent.point), to_model=True), ascent
-
-
-def _change_units(model: LatentSpaceModel, values: Values, to_model: bool) -> Values:
-    """The optimiser sees effects with a learned scale in the units of ``Gaussian.log_unit``."""
-    values = dict(values)
-    for name, factor in model.factors.items():
-        mean, raw_scale, log_scale = _keys(name)
-        if isinstance(factor, Effects) and log_scale in values:
-            log_unit = factor.log_unit(values[log_scale])
-            log_unit = log_unit if to_model else -log_unit
-            values[mean] = values[mean] * log_unit.exp()
-            values[raw_scale] = values[raw_scale] + log_unit
-    return values
-
-
-def _keys(factor: str) -> list[str]:
-    return [f"_factors.{factor}.{part}" for part in ("mean", "raw_scale", "log_prior_scale")]
 
 
 @torch.no_grad()
 def _adopt(model: LatentSpaceModel, merged: LatentSpaceModel, found: Values) -> None:
     """Give every alter its group's solution, and turn the map to its principal axes."""
     parameters = dict(model.named_parameters())
-    if merged.groups is not None:
-        group = torch.from_numpy(merged.groups.group).to(model.alpha.mean.device)
-        per_alter = {f"_factors.{name}.mean" for name in model.per_alter}
-        per_alter |= {f"_factors.{name}.raw_scale" for name in model.per_alter if name != "w"}
-        found = {
-            name: value[group] if name in per_alter else value for name, value in found.items()
-        }
     for name, value in found.items():
+        if merged.groups is not None and _is_per_alter(model, name):
+            value = value[merged.groups.group]
         parameters[name].copy_(value)
-    if model.encoder is not None:
-        return
-    rotation = principal_rotation(model.z.mean)
-    for factor in (model.z, model.w):
-        factor.assign_(factor.mean @ rotation, rotation.mT @ factor.covariance @ rotation)
+    model.update_prior_scale_()
+    if model.encoder is None:
+        rotation = principal_rotation(model.z.mean)
+        for factor in (model.z, model.w):
+            factor.assign_(factor.mean @ rotation, rotation.mT @ factor.covariance @ rotation)
+
+
+def _is_per_alter(model: LatentSpaceModel, key: str) -> bool:
+    """Effects have a variance each, while the positions share their covariance."""
+    return any(key in factor_keys(name)[: 1 if name == "w" else 2] for name in model.per_alter)

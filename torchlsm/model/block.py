@@ -72,6 +72,7 @@ class Block(nn.Module):
         counts = ties.counts.sign() if family.binary else ties.counts
         self.ties = TieList(sparse.triu(counts, k=1) if symmetric else counts, column_weight)
         self.pairs = PairSet(ties.hidden, within, symmetric, column_weight)
+        self.method = "tiles"
         self.pair_sum: Callable[[PairSet, Summand], Tensor] = tile_sum
         self._loadings = nn.ModuleList()
         self.offsets: list[Offset] = []
@@ -192,6 +193,7 @@ class Block(nn.Module):
             self.family.slope and partial(self.family.slope, **parameters),
             extra,
             captured,
+            self.family.exponential,
         )
 
     def _pair_offset(self, moments: Moments, row: Tensor, column: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ class Gaussian(nn.Module):
     """q(θ) for one group of unknowns, with an isotropic Gaussian prior.
 
     With ``learned``, ``prior_variance`` is only the start: the prior's standard deviation τ is
-    estimated, under a half-normal prior of its own.
+    estimated, under a standard half-normal prior.
     ``information`` is a rough precision that the ties lend each element; it scales steps.
     ``weight`` says how many equal nodes each element stands for.
     """
@@ -28,7 +28,6 @@ class Gaussian(nn.Module):
     information: Tensor
     weight: Tensor | None
     log_prior_scale: Tensor | None
-    hyperprior_scale = 1.0
 
     def __init__(
         self, information: np.ndarray, prior_mean: float, prior_variance: float, learned: bool
@@ -76,10 +75,12 @@ class Gaussian(nn.Module):
     def kl(self, mean: Tensor, spread: Tensor) -> Tensor:
         """KL(q ‖ prior), less the log prior density of a learned scale."""
         trace, log_det = self._trace_and_log_det(spread)
-        return (
-            -self.log_prior(self.squares(mean) + trace, self.log_prior_scale)
-            - (log_det + self.n_elements) / 2
-        )
+        log_prior = self.log_prior(self.squares(mean) + trace, self.log_prior_scale)
+        return (log_det + self.n_elements) / -2 - log_prior
+
+    def expected_squares(self, mean: Tensor, spread: Tensor) -> Tensor:
+        """E Σ (θ − prior mean)²."""
+        return self.squares(mean) + self._trace_and_log_det(spread)[0]
 
     def log_prior(self, squares: Tensor, log_scale: Tensor | None) -> Tensor:
         """log prior(θ) from Σ (θ − prior mean)², without its 2π, plus log prior(log τ)."""
@@ -91,8 +92,7 @@ class Gaussian(nn.Module):
 
     def log_hyperprior(self, log_scale: Tensor) -> Tensor:
         """The half-normal prior of τ, as a density of log τ."""
-        relative = log_scale - math.log(self.hyperprior_scale)
-        return relative - (2 * relative).exp() / 2 + math.log(2 / math.pi) / 2
+        return log_scale - (2 * log_scale).exp() / 2 + math.log(2 / math.pi) / 2
 
     def current_prior_variance(self) -> Tensor:
         if self.log_prior_scale is None:
@@ -100,10 +100,10 @@ class Gaussian(nn.Module):
         return (2 * self.log_prior_scale).exp()
 
     def best_log_prior_scale(self) -> Tensor:
-        """The log τ that maximises the ELBO: the root of τ⁴/s² + (n − 1)τ² = E Σθ²."""
-        squares = self.squares(self.mean) + self._trace_and_log_det(self.spread)[0]
+        """The log τ that maximises the ELBO: the root of τ⁴ + (n − 1)τ² = E Σθ²."""
+        squares = self.expected_squares(self.mean, self.spread)
         free = self.n_elements - 1
-        root = (free**2 + 4 * squares / self.hyperprior_scale**2).sqrt()
+        root = (free**2 + 4 * squares).sqrt()
         return (2 * squares / (free + root)).log() / 2
 
     def precision(self) -> Tensor:
@@ -183,12 +183,8 @@ class Positions(Gaussian):
     ``raw_scale`` holds L with the logarithm of its diagonal, so Σ is always positive definite.
     """
 
-    hyperprior_scale = 5.0
-
-    def __init__(self, degree: np.ndarray, dim: int, prior_variance: float, learned: bool) -> None:
-        super().__init__(
-            np.repeat(2.0 * degree[:, None], dim, axis=1), 0.0, prior_variance, learned
-        )
+    def __init__(self, degree: np.ndarray, dim: int, prior_variance: float) -> None:
+        super().__init__(np.repeat(2.0 * degree[:, None], dim, axis=1), 0.0, prior_variance, False)
         self.dim = dim
         self.raw_scale = nn.Parameter(torch.from_numpy(np.zeros((dim, dim))))
 

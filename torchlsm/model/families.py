@@ -23,6 +23,7 @@ class Family:
 
     name: ClassVar[str] = "custom"
     binary: ClassVar[bool] = False
+    exponential: ClassVar[bool] = False  # the cumulant is exp, which saves the mesh an axis
     parameters: ClassVar[dict[str, float]] = {}
     cumulant: Callable[..., Tensor]
     tie_cumulant: Callable[..., Tensor] | None = None
@@ -82,6 +83,7 @@ class Poisson(Family):
     """A count; η is the log of its mean. The bound is exact."""
 
     name = "poisson"
+    exponential = True
 
     def cumulant(self, eta: Tensor) -> Tensor:
         return eta.exp()

@@ -24,9 +24,11 @@ from torchlsm.model.loadings import Intercept
 from torchlsm.model.options import ModelOptions, check_whole
 from torchlsm.model.sampling import sample_networks
 from torchlsm.model.starts import start_
+from torchlsm.model.summation import choose_sum_
 from torchlsm.model.terms import BuiltInTerm
 from torchlsm.model.user_terms import Term
 
+LEAST_LEARNED_SCALE = 0.5  # on sparse networks, σ can otherwise shrink the whole map to a point
 FAMILY_PRIOR_SCALE = 3.0  # of the Gaussian prior around each family parameter's starting value
 
 
@@ -43,10 +45,12 @@ class LatentSpaceModel(nn.Module):
         groups: lets each group of equal alters share one position; ``fit`` uses this.
         dim: D, the number of latent dimensions (2).
         preset: ``"paper"`` counts each undirected ego pair twice.
-        prior_scale: σ, the prior standard deviation of positions (1).
+        prior_scale: σ, the prior standard deviation of positions (1), or ``"learn"``.
         alpha_prior, beta_prior: mean and variance of the intercepts' priors (0, 2).
         min_degree: the rule by which alters entered the data (0, none). ``pyro_model`` and
             ``sample`` obey it; the bound does not.
+        pairs: how the bound sums over pairs: ``"tiles"`` (exact), ``"mesh"``, ``"sampled"``
+            (an unbiased estimate, new at each call) or ``"auto"``.
     """
 
     def __init__(
@@ -90,6 +94,8 @@ class LatentSpaceModel(nn.Module):
                 raise InputError(f"{term!r} is no term; give Activity(), a covariate or a Term.")
             self.terms.append(term.double())
             term.attach(self)
+        for block in self.blocks:
+            choose_sum_(block, self.options, seed)
         start_(self, seed)
 
     @property
@@ -145,7 +151,27 @@ class LatentSpaceModel(nn.Module):
             total = total + term.log_prior()
         for name, factor in self.factors.items():
             total = total - factor.kl(moments.mean[name], moments.spread[name])
+        if self.options.prior_scale == "learn":
+            # The KL terms above used the σ last stored; trade it for the best one.
+            best, squares, n = self._best_position_variance(moments)
+            stored = self.z.prior_variance
+            total = total + (squares * (1 / stored - 1 / best) + n * (stored / best).log()) / 2
         return total
+
+    @torch.no_grad()
+    def update_prior_scale_(self) -> None:
+        """If σ is learned, store its best value for EM, Pyro and calibration to use."""
+        if self.options.prior_scale == "learn":
+            variance = float(self._best_position_variance(self.moments())[0])
+            self.z.prior_variance = self.w.prior_variance = variance
+
+    def _best_position_variance(self, moments: Moments) -> tuple[Tensor, Tensor, float]:
+        of_z, of_w = (
+            self.factors[name].expected_squares(moments.mean[name], moments.spread[name])
+            for name in "zw"
+        )
+        squares, n = of_z + of_w, self.z.n_elements + self.w.n_elements
+        return (squares.detach() / n).clamp(min=LEAST_LEARNED_SCALE**2), squares, n
 
     def forward(self) -> Tensor:
         """The ELBO."""
@@ -249,7 +275,7 @@ class LatentSpaceModel(nn.Module):
                 {"w": encoder.alters} if encoder.encodes_alters else {}
             )
         for name, degree in degrees.items():
-            arguments = np.asarray(degree), options.dim, options.scale**2, False
+            arguments = np.asarray(degree), options.dim, options.scale**2
             factor = (
                 EncodedPositions(encoded[name], *arguments)
                 if name in encoded

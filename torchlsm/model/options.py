@@ -20,12 +20,15 @@ class ModelOptions:
     alpha_prior: tuple[float, float] = (0.0, 2.0)
     beta_prior: tuple[float, float] = (0.0, 2.0)
     min_degree: int = 0
+    pairs: str = "tiles"
 
     def __post_init__(self) -> None:
         check_whole("dim", self.dim, 1, MAX_DIM)
         check_whole("min_degree", self.min_degree, 0)
         if self.preset not in (None, "paper"):
             raise InputError(f"There is no preset {self.preset!r}; the only one is 'paper'.")
+        if self.pairs not in ("auto", "tiles", "mesh", "sampled"):
+            raise InputError(f"pairs must be auto, tiles, mesh or sampled, not {self.pairs!r}.")
         if self.prior_scale != "learn" and not (_finite(self.prior_scale) and self.scale > 0):
             raise InputError(f"prior_scale must be positive or 'learn', not {self.prior_scale!r}.")
         for name in ("alpha_prior", "beta_prior"):

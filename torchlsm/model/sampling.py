@@ -11,8 +11,11 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from torchlsm.data.nearby import draw_nearby
 from torchlsm.data.network import EgoNetwork, Ties
 from torchlsm.model.block import Block, Moments, Values
+from torchlsm.model.families import FAMILIES
+from torchlsm.pairs.problem import Summand
 from torchlsm.pairs.tiles import tile_arguments
 
 if TYPE_CHECKING:
@@ -47,6 +50,13 @@ def _draw(
 ) -> dict[str, list[sparse.csr_array]]:
     """Count matrices, one per state, for blocks that share their columns."""
     summands = [block.summand(Moments(values)) for block in blocks]
+    if len(values["z"]) == 1 and not min_degree:
+        near = [_nearby(b, s, generator) for b, s in zip(blocks, summands, strict=True)]
+        if all(near):
+            return {
+                b.name: _matrices(b, values, own, generator)
+                for b, own in zip(blocks, near, strict=True)
+            }
     found: list[list[tuple[Tensor, Tensor]]] = [[] for _ in blocks]
     tiles = [tile_arguments(b.pairs, s) for b, s in zip(blocks, summands, strict=True)]
     for parts in zip(*tiles, strict=True):
@@ -66,6 +76,37 @@ def _draw(
         block.name: _matrices(block, values, own, generator)
         for block, own in zip(blocks, found, strict=True)
     }
+
+
+def _nearby(
+    block: Block, summand: Summand, generator: torch.Generator
+) -> list[tuple[Tensor, Tensor]]:
+    """The ties of one state without visiting every pair; nothing if the block does not suit that."""
+    if block.varies_by_pair or type(block.family) not in FAMILIES.values():
+        return []
+    like, pairs = summand.rows, block.pairs
+    sides = [
+        (points[0].T.cpu().numpy(), offset[0].expand(points.shape[-1]).cpu().numpy())
+        for points, offset in zip(summand.inputs[:2], summand.inputs[2:4], strict=True)
+    ]
+
+    def hazard(eta: np.ndarray) -> np.ndarray:
+        return summand.function(like.new_tensor(eta)).flatten().cpu().numpy()
+
+    rng = np.random.default_rng(
+        int(torch.randint(2**62, (), generator=generator, device=like.device))
+    )
+    found = draw_nearby(sides[0], sides[1], hazard, pairs.symmetric, rng)
+    if found is None:
+        return []
+    row, column = (torch.as_tensor(one, device=like.device) for one in found)
+    hidden = pairs.hidden_row * pairs.n_columns + pairs.hidden_column
+    counted = ~torch.isin(row * pairs.n_columns + column, hidden) & (
+        (row != column) | (not pairs.within)
+    )
+    row, column = row[counted], column[counted]
+    where = torch.stack([torch.zeros_like(row), row, column], 1)
+    return [(where, summand.argument(row[None], column[None]).flatten())]
 
 
 def _ties_given_degree(chances: Tensor, min_degree: int, generator: torch.Generator) -> Tensor:

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from scipy import sparse
+from scipy import sparse, special
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 if TYPE_CHECKING:
     from torchlsm.model.module import LatentSpaceModel
 
-# Rounds of averaging over neighbours, by restart. The first start is close to the spectral
-# embedding; the others keep enough noise to reach other optima.
-_FIRST_SMOOTHING = 40
+# Restart 0 is the spectral embedding. The others are noise, averaged over neighbours for this many
+# rounds: enough to unfold faster, and few enough to reach other optima.
 _SMOOTHING = (2, 4, 0, 8)
-_UNSMOOTHED = 2  # the number of a restart that is pure noise
+_UNSMOOTHED = 2  # the number of a restart that stays pure noise
+_DENSE_EIGENVECTORS = 200  # egos up to which a dense solver is the quicker
 
 
 def start_(model: LatentSpaceModel, seed: int) -> None:
@@ -38,43 +39,78 @@ def starting_positions(
     model: LatentSpaceModel, seed: int, numbers: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Egos (R, N, D) and alters (R, M, D) for the restarts with these numbers."""
-    smoothing = [_SMOOTHING[k % len(_SMOOTHING)] if k else _FIRST_SMOOTHING for k in numbers]
     network, dim, scale = model.network, model.options.dim, model.options.scale
     n, groups = len(network.egos), model.groups
     contacts = network.contacts if groups is None else network.contacts[:, groups.representative]
-    contacts = sparse.csr_array(contacts, dtype=float)
-    alter_degree = contacts.sum(axis=0)
-    to_alters = sparse.csr_array((contacts / (alter_degree + 0.5 / scale**2)).T)
-    egos = np.stack([np.random.default_rng([seed, k]).standard_normal((n, dim)) for k in numbers])
-    if any(smoothing) and n > dim + 1:
-        ties = network.blocks["ego"].counts
+    contacts = sparse.csr_array(contacts.T, dtype=float)
+    alter_degree = contacts.sum(axis=1)[:, None]
+    # An alter sits at the mean of its egos, drawn in a little by its prior.
+    pull = 1 / (alter_degree + 0.5 / scale**2)
+    maps, walk = [], None
+    for number in numbers:
+        rng = np.random.default_rng([seed, number])
+        egos, rounds = rng.standard_normal((n, dim)), _SMOOTHING[number % len(_SMOOTHING)]
+        if rounds and n > dim + 1:
+            sizes = 1 if groups is None else groups.size[:, None]
+            # Only shared alters say anything about which egos are close.
+            walk = walk or _Walk(network.Y, contacts, pull * sizes * (alter_degree > 1))
+            egos = walk.smoothed(egos, rounds) if number else walk.spectral(egos)
+        maps.append(scale * egos)
+    return np.stack(maps), np.stack([pull * (contacts @ egos) for egos in maps])
+
+
+class _Walk:
+    """Steps between egos, along their own ties or through an alter."""
+
+    def __init__(
+        self, ties: sparse.csr_array, contacts: sparse.csr_array, weight: np.ndarray
+    ) -> None:
         ties = (ties + ties.T).sign().astype(float)
-        # Only shared alters say anything about which egos are close.
-        shared = contacts * ((alter_degree > 1) * (1 if groups is None else groups.size))
-        egos = _smooth(egos, smoothing, ties, sparse.csr_array(shared), to_alters)
-    egos *= scale
-    return egos, np.stack([to_alters @ points for points in egos])
+        back = contacts.T
+        staying = back @ weight
+        self.neighbours: Callable[[np.ndarray], np.ndarray] = lambda points: (
+            ties @ points + back @ (weight * (contacts @ points)) - staying * points
+        )
+        self.degree = self.neighbours(np.ones_like(staying)).clip(0)
+        # Regularising keeps the leading vectors from settling on small dangling groups.
+        self.damping = self.degree + self.degree.mean() / 4 + 1e-9
+
+    def smoothed(self, points: np.ndarray, rounds: int) -> np.ndarray:
+        for _ in range(rounds):
+            points = _whitened(self.neighbours(points) / self.damping + points / 2)
+        return points.clip(-3, 3)
+
+    def spectral(self, noise: np.ndarray) -> np.ndarray:
+        (n, dim), root = noise.shape, self.damping**-0.5
+
+        def product(vectors: np.ndarray) -> np.ndarray:
+            return root * self.neighbours(root * vectors.reshape(n, -1))
+
+        if n <= max(_DENSE_EIGENVECTORS, 4 * dim):
+            vectors = np.linalg.eigh(product(np.eye(n))).eigenvectors[:, -dim - 1 :]
+        else:
+            operator = LinearOperator((n, n), product, dtype=float)
+            try:
+                vectors = eigsh(operator, dim + 1, which="LA", v0=noise[:, 0], tol=3e-3)[1]
+            except ArpackError:  # such as for a network with no ties
+                return noise
+        # Dividing by the leading vector undoes the fading of the others towards the periphery.
+        leading = abs(vectors[:, -1:])
+        points = vectors[:, :-1] / (leading + 0.05 * leading.mean())
+        return _as_gaussian(points + 1e-3 * abs(points).mean() * noise + 1e-12 * noise)
 
 
-def _smooth(
-    egos: np.ndarray,
-    smoothing: list[int],
-    ties: sparse.csr_array,
-    shared: sparse.csr_array,
-    to_alters: sparse.csr_array,
-) -> np.ndarray:
-    """Subspace iteration with a lazy random walk on the egos."""
-    n = egos.shape[1]
-    walk = ties + shared @ to_alters
-    walk = walk - sparse.diags_array(walk.diagonal())
-    degree = walk.sum(axis=1)[:, None]
-    # Regularising keeps the leading vectors from settling on small dangling groups.
-    damping = degree + degree.mean() / 4 + 1e-9
-    rounds = np.array(smoothing)
-    for step in range(rounds.max()):
-        going = rounds > step
-        points = egos[going].transpose(1, 0, 2)
-        moved = (walk @ points.reshape(n, -1) / damping).reshape(points.shape) + points / 2
-        moved = (moved - moved.mean(axis=0)).transpose(1, 0, 2)
-        egos[going] = np.linalg.qr(moved).Q * np.sqrt(n)
-    return egos.clip(-3, 3)
+def _whitened(points: np.ndarray) -> np.ndarray:
+    return np.linalg.qr(points - points.mean(axis=0)).Q * np.sqrt(len(points))
+
+
+def _as_gaussian(points: np.ndarray) -> np.ndarray:
+    """Each point keeps its direction and the rank of its radius, as in a standard normal cloud."""
+    n, dim = points.shape
+    points = _whitened(points)
+    radius = np.linalg.norm(points, axis=1)
+    quantiles = np.linspace(0.5 / n, 1 - 0.5 / n, min(n, 2000))
+    wanted = np.interp(
+        (radius.argsort().argsort() + 0.5) / n, quantiles, special.chdtri(dim, 1 - quantiles)
+    )
+    return points * (np.sqrt(wanted) / radius.clip(1e-300))[:, None]

@@ -5,7 +5,7 @@ Points are stored as (..., D, n): with the long axis last, elementwise work vect
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,17 +27,22 @@ class Summand:
     slope: Callable[[Tensor], Tensor] | None = None  # f′; None leaves it to autograd
     extra: Callable[[Tensor, Tensor], Tensor] | None = None  # from row and column indices
     captured: Sequence[Tensor] = ()  # what `function` and `extra` depend on
+    exponential: bool = False  # whether f is exp
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         return self.rows, self.columns, self.row_offset, self.column_offset, self.precision
+
+    def detached(self) -> "Summand":
+        names = "rows", "columns", "row_offset", "column_offset", "precision"
+        return replace(self, **{name: getattr(self, name).detach() for name in names})
 
     def first_derivative(self, argument: Tensor) -> Tensor:
         return self.slope(argument) if self.slope else derivative(self.function, argument)
 
     def argument(self, row: Tensor, column: Tensor) -> Tensor:
         """The argument of f for index tensors that are two-dimensional and broadcast."""
-        difference = self.rows[..., row] - self.columns[..., column]
+        difference = take(self.rows, row) - take(self.columns, column)
         scaled = (self.precision @ difference.flatten(-2)).unflatten(-1, difference.shape[-2:])
         return self.offset(row, column) - (scaled * difference).sum(-3)
 
@@ -55,9 +60,15 @@ def derivative(function: Callable[[Tensor], Tensor], argument: Tensor) -> Tensor
         return torch.autograd.grad(function(argument).sum(), argument, create_graph=keep_graph)[0]
 
 
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """``values[..., index]``, whose gradient is several times slower."""
+    flat = index.reshape(-1).expand(*values.shape[:-1], -1)
+    return values.gather(-1, flat).view(*values.shape[:-1], *index.shape)
+
+
 def pick(offset: Tensor, index: Tensor) -> Tensor:
     """Offsets of the indexed nodes; a single offset stands for every node."""
-    return offset[..., None] if offset.shape[-1] == 1 else offset[..., index]
+    return offset[..., None] if offset.shape[-1] == 1 else take(offset, index)
 
 
 class PairSet(nn.Module):
@@ -90,6 +101,15 @@ class PairSet(nn.Module):
         """The same set with its hidden pairs put back."""
         nothing = sparse.csc_array((self.n_rows, self.n_columns), dtype=bool)
         return PairSet(nothing, self.within, self.symmetric, None).to(self.hidden_row.device)
+
+    def hidden_sum(self, summand: Summand) -> Tensor | float:
+        """What the hidden pairs would add, for the sums that cannot skip them."""
+        if not len(self.hidden_row):
+            return 0.0
+        values = summand.function(summand.argument(self.hidden_row[None], self.hidden_column[None]))
+        return (values if self.weight is None else values * self.weight[self.hidden_column]).sum(
+            (-2, -1)
+        )
 
     def mask(self) -> Tensor:
         """Dense, true for the pairs that count."""

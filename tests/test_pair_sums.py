@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import torchlsm as lsm
+from tests.networks import jitter, random_network
+from torchlsm.data import nearby
+from torchlsm.pairs import sampled
+
+
+def likelihood_and_gradient(model):
+    value = model.expected_log_likelihood(model.moments())
+    parts = torch.autograd.grad(value, list(model.parameters()), materialize_grads=True)
+    return value.detach(), torch.cat([part.flatten() for part in parts])
+
+
+def pair_of_models(method, network, device="cpu", **options):
+    models = (lsm.LatentSpaceModel(network, pairs=one, **options) for one in ("tiles", method))
+    return [jitter(model, size=0.5).to(device) for model in models]
+
+
+def assert_mesh_matches(exact, mesh):
+    (value, gradient), (mesh_value, mesh_gradient) = map(likelihood_and_gradient, (exact, mesh))
+    assert_close(mesh_value, value, rtol=1e-5, atol=0)
+    assert (mesh_gradient - gradient).norm() <= 1e-3 * gradient.norm()
+    for block, twin in zip(exact.blocks, mesh.blocks, strict=True):
+        moments = exact.moments()
+        sums = [one.pair_sum(one.pairs, one.summand(moments)) for one in (block, twin)]
+        assert_close(*sums, rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "poisson", "negative_binomial"])
+@pytest.mark.parametrize("activity", [False, True])
+@pytest.mark.parametrize(("dim", "directed"), [(1, False), (2, False), (2, True)])
+def test_the_mesh_matches_the_tiles(family, activity, dim, directed, device):
+    network, terms = random_network(60, 90, directed), [lsm.Activity()] * activity
+    assert_mesh_matches(
+        *pair_of_models("mesh", network, device, dim=dim, family=family, terms=terms)
+    )
+
+
+@pytest.mark.parametrize(("family", "terms"), [("bernoulli", []), ("poisson", [lsm.Activity()])])
+def test_the_mesh_matches_in_three_dimensions(family, terms):
+    assert_mesh_matches(
+        *pair_of_models("mesh", random_network(60, 90), dim=3, family=family, terms=terms)
+    )
+
+
+def test_the_mesh_takes_merged_alters_and_a_far_outlier():
+    models = pair_of_models("mesh", lsm.simulate(30, 400)[0], terms=[lsm.Activity()])
+    models = [jitter(model.merged()) for model in models]
+    for model in models:
+        with torch.no_grad():
+            model.z.mean[0], model.w.mean[0] = torch.tensor([[1e4, -3e3], [1e4 + 0.5, -3e3]])
+    assert_mesh_matches(*models)
+
+
+def test_the_mesh_names_the_alternative_when_it_cannot_serve():
+    with pytest.raises(lsm.InputError, match="pairs='sampled'"):
+        lsm.LatentSpaceModel(random_network(), dim=4, pairs="mesh")
+
+
+@pytest.mark.parametrize(("n", "m", "directed"), [(12, 20, False), (12, 7, True)])
+def test_the_sampled_sum_is_unbiased(n, m, directed, monkeypatch, device):
+    monkeypatch.setattr(sampled, "PARTNERS", 3)
+    monkeypatch.setattr(sampled, "_LEAST_PAIRS", 0)
+    terms = [lsm.Activity(), lsm.SharedAlters()]
+    exact, noisy = pair_of_models("sampled", random_network(n, m, directed), device, terms=terms)
+
+    def flat(model):
+        value, gradient = likelihood_and_gradient(model)
+        return torch.cat([value[None], gradient])
+
+    draws = torch.stack([flat(noisy) for _ in range(400)])
+    assert draws[:, 0].std() > 1
+    assert ((draws.mean(0) - flat(exact)).abs() <= 4.5 * draws.std(0) / 20 + 1e-9).all()
+
+
+@pytest.mark.parametrize("method", ["mesh", "sampled"])
+def test_every_way_finds_the_same_map(method, monkeypatch):
+    monkeypatch.setattr(sampled, "_LEAST_PAIRS", 0)
+    network = lsm.simulate(120, 0, alpha=0.5)[0]
+    options = {"restarts": 1, "activity": False, "calibrate": False}
+    exact, other = lsm.fit(network, **options), lsm.fit(network, pairs=method, **options)
+    assert other.converged
+    assert method in other.summary()
+    assert (other.align(exact).positions() - exact.positions()).abs().mean().max() < 0.05
+    assert other.elbo == pytest.approx(exact.elbo, rel=0.01)
+
+
+def test_large_networks_get_a_linear_method():
+    network = lsm.simulate(30_000, 0, alpha=-7.0)[0]
+    for dim, method in ((2, "mesh"), (5, "sampled")):
+        assert lsm.LatentSpaceModel(network, dim, pairs="auto").blocks[0].method == method
+    assert lsm.LatentSpaceModel(random_network(), pairs="auto").blocks[0].method == "tiles"
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_nearby_draws_tie_each_pair_at_its_own_rate(upper, monkeypatch):
+    monkeypatch.setattr(nearby, "_LEAST_PAIRS", 0)
+    rng = np.random.default_rng(0)
+    side = rng.normal(0, 3, (40, 2)), rng.normal(-0.5, 0.5, 40)
+    eta = side[1][:, None] + side[1] - ((side[0][:, None] - side[0]) ** 2).sum(-1)
+    expected = 1 / (1 + np.exp(-eta))
+    drawn = np.zeros((40, 40))
+    for _ in range(1500):
+        drawn[nearby.draw_nearby(side, side, lambda x: np.logaddexp(0, x), upper, rng)] += 1 / 1500
+    expected = np.triu(expected, 1) if upper else expected
+    assert (abs(drawn - expected) <= 4.5 * np.sqrt(expected / 1500) + 1e-3).all()
+    assert drawn.sum() == pytest.approx(expected.sum(), rel=0.02)
