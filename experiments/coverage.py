@@ -30,7 +30,7 @@ LARGE_STUDIES = {
     "local, sparse": ({"n_egos": 3000, "n_alters": 0, "alpha": -3.0}, {}),
     "local, spread out": (
         {"n_egos": 3000, "n_alters": 0, "alpha": -1.5, "prior_scale": 3.0},
-        {"prior_scale": 3.0},
+        {},
     ),
     "local, alters": ({"n_egos": 300, "n_alters": 20_000, "alpha": -1.0, "beta": -3.0}, {}),
     "Laplace": (INVESTIGATION | {"min_degree": 2}, PLAIN),

@@ -31,7 +31,7 @@ def sparse_network(n, seed=0, **options):
 def simulated(n, device):
     network, truth = sparse_network(n)
     start = time.perf_counter()
-    fit = lsm.fit(network, restarts=1, activity=False, prior_scale=SPREAD, device=device)
+    fit = lsm.fit(network, restarts=1, activity=False, device=device)
     seconds, tied = time.perf_counter() - start, network.Y.sum(axis=1) > 0
     score = correlation(truth.positions[tied], fit.positions()[tied])
     return fit, seconds, f"correlation {score:.3f}"

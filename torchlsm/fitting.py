@@ -12,7 +12,7 @@ from torch import nn
 from torchlsm import __version__
 from torchlsm.data.network import EgoNetwork
 from torchlsm.errors import InputError
-from torchlsm.inference.calibration import Calibration, calibrate_posterior
+from torchlsm.inference.calibration import MAX_SAMPLED_PAIRS, Calibration, calibrate_posterior
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.restarts import fit_variational
 from torchlsm.model.module import LatentSpaceModel, check_network, smallest_degree
@@ -53,7 +53,8 @@ def fit(
         min_degree: the number of egos that an alter needed to enter the data; 0 means that
             alters were not selected. By default the smallest degree present (the paper: 0).
         options: those of :class:`LatentSpaceModel`, such as ``preset="paper"``. Here
-            ``pairs`` is ``"auto"`` by default.
+            ``pairs`` is ``"auto"`` by default, and a large network without alters learns
+            its ``prior_scale``.
     """
     check_network(network)
     check_whole("restarts", 1 if restarts is None else restarts, 1)
@@ -62,6 +63,8 @@ def fit(
     check_whole("max_iterations", max_iterations, 1)
     options.setdefault("pairs", "auto")
     published = options.get("preset") == "paper"
+    if not (published or network.alters) and len(network.egos) ** 2 / 2 > MAX_SAMPLED_PAIRS:
+        options.setdefault("prior_scale", "learn")  # so many nodes overflow a unit prior
     # The caller's modules are copied, so that no fit changes them or another fit.
     terms, options = copy.deepcopy(
         ([terms] if isinstance(terms, nn.Module) else list(terms), options)

@@ -46,7 +46,7 @@ def cross_check(model: LatentSpaceModel, steps: int, seed: int) -> pd.DataFrame:
 
 def _quantities(model: LatentSpaceModel) -> dict[str, Tensor]:
     means, block = model.moments().mean, model.blocks[0]
-    chances = block.family.tie_probability(block.predictor(means), **block.family_parameters(means))
+    chances = block.tie_probability(block.predictor(means), means)
     return dict(zip(model.coefficients.labels, model.coefficients.of(means), strict=True)) | {
         "distances": torch.pdist(means["z"]),
         "link_probabilities": chances[block.pairs.unhidden().mask()],

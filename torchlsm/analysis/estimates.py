@@ -12,7 +12,7 @@ from torchlsm.data.network import EGO_BLOCK
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.sampled import DrawnPosterior
 from torchlsm.limits import check_dense
-from torchlsm.model.block import Block, Moments, Values
+from torchlsm.model.block import Block, Moments
 from torchlsm.pairs.tiles import tile_arguments
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
@@ -47,8 +47,8 @@ def distances(posterior: Posterior, pairs: Any) -> pd.DataFrame:
         check_dense(len(egos) ** 2 * 10, "A table of all distances", "name the pairs that you need")
         pairs = egos[np.column_stack(np.triu_indices(len(egos), 1))]
 
-    def distance(block: Block, values: Values, row: Tensor, column: Tensor) -> Tensor:
-        return (values["z"][:, row] - values[block.partner][:, column]).norm(dim=-1)
+    def distance(block: Block, state: Moments, row: Tensor, column: Tensor) -> Tensor:
+        return (state.mean["z"][:, row] - state.mean[block.partner][:, column]).norm(dim=-1)
 
     return _pair_table(posterior, pairs, distance)
 
@@ -63,9 +63,9 @@ def link_probabilities(posterior: Posterior, pairs: Any) -> pd.Series:
     means = np.zeros(len(index))
     for alters, own in places.items():
         n = 0
-        for values in _averaged_states(posterior, alters):
-            n += len(values["z"])
-            for at, chances in _at_pairs(posterior, values, own, _tie_probability):
+        for moments in posterior.averaged(alters):
+            n += len(moments.mean["z"])
+            for at, chances in _at_pairs(posterior, moments, own, _tie_probability):
                 means[at] += chances.sum(0).cpu().numpy()
         means[np.concatenate([at for at, _, _ in own.values()])] /= n
     return pd.Series(means, index, name="probability")
@@ -78,30 +78,22 @@ def link_table(posterior: Posterior) -> pd.DataFrame:
     check_dense(len(egos) ** 2, "The table of link probabilities", "pass the pairs that you need")
     total, n = posterior.model.alpha.mean.new_zeros(len(egos), len(egos)), 0
     every_pair = block.pairs.unhidden()
-    for values in _averaged_states(posterior, alters=False):
-        n += len(values["z"])
-        for strip, eta in tile_arguments(every_pair, block.summand(Moments(values))):
-            chances = block.family.tie_probability(eta, **block.family_parameters(values))
+    for moments in posterior.averaged(alters=False):
+        n += len(moments.mean["z"])
+        for strip, eta in tile_arguments(every_pair, block.summand(moments)):
+            chances = block.tie_probability(eta, moments.mean)
             total[: eta.shape[-2], strip] += chances.sum(0)
     total = total + total.T if block.pairs.symmetric else total
     return pd.DataFrame((total / n).cpu().numpy(), egos, egos)
 
 
-def _averaged_states(posterior: Posterior, alters: bool) -> Iterator[Values]:
-    """The states over which a probability is averaged: for the paper, the means alone."""
-    model = posterior.model
-    if model.options.preset == "paper" and type(posterior) is Posterior:
-        return iter([{name: mean[None] for name, mean in posterior.centre().items()}])
-    return posterior.summary_states(alters)
-
-
-def _tie_probability(block: Block, values: Values, row: Tensor, column: Tensor) -> Tensor:
-    eta = block.summand(Moments(values)).argument(row[None], column[None])
-    return block.family.tie_probability(eta, **block.family_parameters(values))[:, 0]
+def _tie_probability(block: Block, moments: Moments, row: Tensor, column: Tensor) -> Tensor:
+    eta = block.summand(moments).argument(row[None], column[None])
+    return block.tie_probability(eta, moments.mean)[:, 0]
 
 
 Places = dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]
-PairQuantity = Callable[[Block, Values, Tensor, Tensor], Tensor]
+PairQuantity = Callable[[Block, Moments, Tensor, Tensor], Tensor]
 
 
 def _locate(posterior: Posterior, pairs: Any) -> tuple[pd.MultiIndex, dict[bool, Places]]:
@@ -119,16 +111,17 @@ def _locate(posterior: Posterior, pairs: Any) -> tuple[pd.MultiIndex, dict[bool,
 
 @torch.no_grad()
 def _at_pairs(
-    posterior: Posterior, values: Values, places: Places, quantity: PairQuantity
+    posterior: Posterior, moments: Moments, places: Places, quantity: PairQuantity
 ) -> Iterator[tuple[np.ndarray, Tensor]]:
     """Positions in the list of pairs, with the quantity's (states, pairs) values there."""
-    at_once = max(1, _NUMBERS_AT_ONCE // len(values["z"]))
+    egos = moments.mean["z"]
+    at_once = max(1, _NUMBERS_AT_ONCE // len(egos))
     for block in posterior.model.blocks:
         at, *ends = places.get(block.name, ((), (), ()))
         for start in range(0, len(at), at_once):
             part = slice(start, start + at_once)
-            row, column = (torch.as_tensor(end[part], device=values["z"].device) for end in ends)
-            yield at[part], quantity(block, values, row, column)
+            row, column = (torch.as_tensor(end[part], device=egos.device) for end in ends)
+            yield at[part], quantity(block, moments, row, column)
 
 
 def _pair_table(posterior: Posterior, pairs: Any, quantity: PairQuantity) -> pd.DataFrame:
@@ -137,7 +130,7 @@ def _pair_table(posterior: Posterior, pairs: Any, quantity: PairQuantity) -> pd.
     for alters, own in places.items():
         batches = []
         for values in posterior.summary_states(alters):
-            at, parts = zip(*_at_pairs(posterior, values, own, quantity), strict=True)
+            at, parts = zip(*_at_pairs(posterior, Moments(values), own, quantity), strict=True)
             batches.append(torch.cat(parts, 1).float().cpu())
         table[np.concatenate(at)] = summarise_draws(torch.cat(batches))
     return pd.DataFrame(table, index, COLUMNS)

@@ -58,7 +58,8 @@ def _curvature(density: Density, point: Tensor, basis: Tensor) -> Tensor:
     """The negative Hessian on ``basis``, in rough standard deviations, from gradients nearby."""
     unit = density.curvature.rsqrt()
     rows = []
-    for part in basis.mT.split(_ROWS_AT_ONCE):
+    # Large networks gain nothing from a batch, and cannot spare its memory.
+    for part in basis.mT.split(_ROWS_AT_ONCE if len(density.model.network.labels) < 50_000 else 1):
         steps = _STEP * unit * torch.cat([-part, part])
         behind, ahead = density.evaluate(point + steps)[1].chunk(2)
         rows.append(((behind - ahead) * unit / (2 * _STEP)) @ basis)

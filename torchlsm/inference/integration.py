@@ -8,6 +8,7 @@ All alters of one kind and degree share a table, and on a grid the Gaussian spli
 integrals are a few matrix products and no array has a cell for each alter and node.
 """
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,15 @@ from torch import Tensor
 
 from torchlsm.data.groups import equal_alters
 from torchlsm.model.block import Values
-from torchlsm.model.quadrature import MAX_GRID_DIM, Quadrature
+from torchlsm.model.quadrature import MAX_GRID_DIM, Quadrature, make_quadrature
 from torchlsm.model.selection import MAX_EXACT_KINDS, AlterKinds, Exposure
 from torchlsm.model.terms import ALTER_ACTIVITY, ALTER_ACTIVITY_SCALE
+from torchlsm.pairs.problem import with_gradient
 from torchlsm.pairs.ties import TieList
+from torchlsm.pairs.tiles import strips
 
 _MAX_EVENTS = 40  # past this many, a count makes an alter's posterior too narrow for the grid
+_MAX_EGO_NODES = 30_000_000
 _LOW_DEGREE = 32  # up to here, tables fit in the range of floating point numbers
 _TINY = 1e-300
 
@@ -30,8 +34,10 @@ _TINY = 1e-300
 def can_integrate(kinds: AlterKinds) -> bool:
     model, family = kinds.model, kinds.model.family
     events = torch.stack([block.ties.by_column.total for block in model.alter_blocks]).sum(0)
+    nodes = make_quadrature(model, {"z": model.z.mean}, float(events.max()))
     return (
         model.options.dim <= MAX_GRID_DIM
+        and len(model.network.egos) * len(kinds) * len(nodes.positions) <= _MAX_EGO_NODES
         and len(kinds) <= MAX_EXACT_KINDS
         and not (family.tie_cumulant or family.parameters)
         and (family.binary or float(events.max()) <= _MAX_EVENTS)
@@ -72,6 +78,7 @@ class AlterIntegral:
 
         self.ties = TieList(events @ placed, None).to(like.device)
         self.weight = tensor(groups.size @ placed)
+        self.table_weight = tensor(np.bincount(table, groups.size))
         self.slot = tensor(slot[groups.group], torch.long)
         self.table_degree, self.table_kind = (
             tensor(keys // len(kinds)),
@@ -88,13 +95,12 @@ class AlterIntegral:
         exposure = Exposure(self.model, quadrature, values, offsets)
         tables, log_peak = self._tables(exposure)
         centroids = self._centroids(values["z"])
-        bells = self._bells(quadrature, centroids)
-        integrals = self._contract(tables.to(self.dtype), bells)[-1].double()
-        log_integrals = integrals.clamp(min=_TINY).log() + log_peak[..., self.run_table, None, None]
+        total = self._sum_log_integrals(quadrature, tables.to(self.dtype), centroids)
+        total = total + log_peak @ self.table_weight
         # Σ x|z − w|² = Σ x|z|² − d|c|² + d|w − c|²
         own = offsets.double() - values["z"].double().square().sum(-1)[..., None, None, :]
-        by_slot = log_integrals.flatten(-3) + self.degree * centroids.square().sum(-2)
-        total = by_slot @ self.weight + (own * self.events).sum((-3, -2, -1))
+        total = total + (centroids.square() @ (self.degree * self.weight)).sum(-1)
+        total = total + (own * self.events).sum((-3, -2, -1))
         if self.model.options.min_degree:
             total = total - exposure.log_seen() @ self.kinds.size.double()
         return total
@@ -102,14 +108,14 @@ class AlterIntegral:
     @torch.no_grad()
     def positions(self, quadrature: Quadrature, values: Values) -> tuple[Tensor, Tensor]:
         """Each alter's posterior mean (M, D) and covariance (M, D, D), given one state."""
-        _, tables, bells = self._conditional(quadrature, values)
-        axis, dim = _axis(quadrature), len(bells)
+        tables, centroids = (
+            self._tables(self._exposure(quadrature, values))[0],
+            self._centroids(values["z"]),
+        )
+        dim = len(centroids)
 
         def moment(*axes: int) -> Tensor:
-            weighted = [bell * axis[:, None] ** axes.count(k) for k, bell in enumerate(bells)]
-            return (
-                self._contract(tables, [one.to(tables) for one in weighted])[-1].flatten().double()
-            )
+            return self._integrals(quadrature, tables, centroids, axes)
 
         mass = moment().clamp(min=_TINY)
         mean = torch.stack([moment(k) / mass for k in range(dim)], -1)
@@ -124,12 +130,14 @@ class AlterIntegral:
     @torch.no_grad()
     def activities(self, quadrature: Quadrature, values: Values) -> tuple[Tensor, Tensor]:
         """The mean and variance of each alter's activity b, as a Gaussian with its E exp(±b/2)."""
-        exposure, _, bells = self._conditional(quadrature, values)
+        exposure, centroids = self._exposure(quadrature, values), self._centroids(values["z"])
 
         def log_integral(power: float) -> Tensor:
             tables, log_peak = self._tables(exposure, power)
-            integrals = self._contract(tables.to(self.dtype), bells)[-1].double().clamp(min=_TINY)
-            return (integrals.log() + log_peak[self.run_table, None, None]).flatten()[self.slot]
+            integrals = self._integrals(quadrature, tables, centroids).clamp(min=_TINY)
+            return (integrals.log() + log_peak[self.run_table].repeat_interleave(self.run))[
+                self.slot
+            ]
 
         down, level, up = map(log_integral, (-0.5, 0.0, 0.5))
         return up - down, (4 * (up + down - 2 * level)).clamp(min=1e-6)
@@ -137,10 +145,12 @@ class AlterIntegral:
     @torch.no_grad()
     def draw(self, quadrature: Quadrature, values: Values, generator: torch.Generator) -> Values:
         """Each alter's position and activity from its posterior given one state, axis by axis."""
-        exposure, tables, bells = self._conditional(quadrature, values)
+        exposure = self._exposure(quadrature, values)
+        tables = self._tables(exposure)[0].to(self.dtype)
+        bells = self._bells(quadrature, self._centroids(values["z"]), slice(None))
         axis, slot = _axis(quadrature), self.slot
         table = self.run_table[slot // self.run]
-        partial = [one.mT.flatten(0, 1) for one in self._contract(tables, bells)]
+        partial = [one.mT.flatten(0, 1) for one in self._contract(tables, bells, slice(None))]
         cell, coordinates = torch.zeros_like(slot), []
         for bell, later in zip(bells, [*partial[-2::-1], tables], strict=True):
             owner = table if later is tables else slot
@@ -159,12 +169,43 @@ class AlterIntegral:
             drawn[ALTER_ACTIVITY] = scale * quadrature.activities[level]
         return {name: value.to(values["z"]) for name, value in drawn.items()}
 
-    def _conditional(
-        self, quadrature: Quadrature, values: Values
-    ) -> tuple[Exposure, Tensor, list[Tensor]]:
-        exposure = Exposure(self.model, quadrature, values, self.kinds.offsets(values))
-        bells = self._bells(quadrature, self._centroids(values["z"]))
-        return exposure, self._tables(exposure)[0].to(bells[0]), bells
+    def _exposure(self, quadrature: Quadrature, values: Values) -> Exposure:
+        return Exposure(self.model, quadrature, values, self.kinds.offsets(values))
+
+    def _sum_log_integrals(
+        self, quadrature: Quadrature, tables: Tensor, centroids: Tensor
+    ) -> Tensor:
+        """The weighted sum over slots, with its gradient taken a slab at a time to bound memory."""
+        own_tables = tables.detach().requires_grad_()
+        total, by_tables, by_centroids = centroids.new_zeros(()), torch.zeros_like(tables), []
+        for runs, slots in self._slabs(quadrature, centroids):
+            own = centroids.detach()[..., slots].requires_grad_()
+            with torch.enable_grad():
+                integrals = self._contract(own_tables, self._bells(quadrature, own, slots), runs)[
+                    -1
+                ]
+                part = integrals.flatten(-3).double().clamp(min=_TINY).log() @ self.weight[slots]
+                gradients = torch.autograd.grad(part.sum(), [own_tables, own])
+            total, by_tables = total + part.detach(), by_tables + gradients[0]
+            by_centroids.append(gradients[1])
+        return with_gradient(total, [tables, centroids], [by_tables, torch.cat(by_centroids, -1)])
+
+    def _integrals(
+        self, quadrature: Quadrature, tables: Tensor, centroids: Tensor, axes: Sequence[int] = ()
+    ) -> Tensor:
+        """For each slot, the integral of its posterior times the coordinates along ``axes``."""
+        axis, parts = _axis(quadrature)[:, None].to(self.dtype), []
+        for runs, slots in self._slabs(quadrature, centroids):
+            bells = self._bells(quadrature, centroids[:, slots], slots)
+            weighted = [bell * axis ** axes.count(k) for k, bell in enumerate(bells)]
+            parts.append(self._contract(tables.to(axis), weighted, runs)[-1].flatten())
+        return torch.cat(parts).double()
+
+    def _slabs(self, quadrature: Quadrature, centroids: Tensor) -> Iterator[tuple[slice, slice]]:
+        """Consecutive runs, and their slots."""
+        per_run = self.run * len(_axis(quadrature)) ** max(1, centroids.shape[-2] - 1)
+        for runs in strips(per_run, len(self.run_table), centroids, centroids.shape[:-2].numel()):
+            yield runs, slice(runs.start * self.run, runs.stop * self.run)
 
     def _tilts(self, exposure: Exposure, power: float = 0.0) -> Tensor:
         """(d + power)·b + log prior(b), as (..., tables, activities)."""
@@ -199,18 +240,21 @@ class AlterIntegral:
     def _centroids(self, egos: Tensor) -> Tensor:
         return self.ties.column_sums(egos.double().mT) / self.degree.clamp(min=1)
 
-    def _bells(self, quadrature: Quadrature, centroids: Tensor) -> list[Tensor]:
+    def _bells(self, quadrature: Quadrature, centroids: Tensor, slots: slice) -> list[Tensor]:
         """exp(−d(w − c)²) along each axis, as (..., runs, coordinates, slots in a run)."""
-        axis, slope = _axis(quadrature).to(self.dtype), (self.degree / -np.log(2)).to(self.dtype)
+        axis, slope = (
+            _axis(quadrature).to(self.dtype),
+            (self.degree[slots] / -np.log(2)).to(self.dtype),
+        )
         centroids, slope = (
             one.to(axis).unflatten(-1, (-1, 1, self.run)) for one in (centroids, slope)
         )
         return list(_Bells.apply(centroids, axis[:, None], slope).unbind(-4))
 
-    def _contract(self, tables: Tensor, bells: list[Tensor]) -> list[Tensor]:
+    def _contract(self, tables: Tensor, bells: list[Tensor], runs: slice) -> list[Tensor]:
         """The integrals over the last axis, the last two, and so on: (..., runs, cells, slots)."""
         n = bells[0].shape[-2]
-        partial = [tables.index_select(-2, self.run_table).unflatten(-1, (-1, n)) @ bells[-1]]
+        partial = [tables.index_select(-2, self.run_table[runs]).unflatten(-1, (-1, n)) @ bells[-1]]
         for bell in bells[-2::-1]:
             partial.append((partial[-1].unflatten(-2, (-1, n)) * bell[..., None, :, :]).sum(-2))
         return partial

@@ -29,7 +29,9 @@ class LocalPosterior(Posterior):
 
     mean: Values
     variance: Values
-    selection_ignored: bool
+    integrated: (
+        bool  # whether `mean` is the mode with alters integrated out, or the variational one
+    )
 
     estimator = "each node's own ties, as the network is too large for the full stage; COVERAGE"
 
@@ -44,8 +46,7 @@ class LocalPosterior(Posterior):
             }
             for part in (moments.mean, moments.spread)
         )
-        ignored = bool(model.alter_blocks and model.options.min_degree)
-        return cls(model, mean, variance | _spring_variances(model, mean), ignored)
+        return cls(model, mean, variance | _spring_variances(model, mean), integrated=False)
 
     @classmethod
     def at_mode(
@@ -61,7 +62,7 @@ class LocalPosterior(Posterior):
         variance |= _spring_variances(model, mean)
         variance["w"] = covariances.diagonal(0, 1, 2).mean(1, keepdim=True).to(like)
         rotation = procrustes(mean["z"], like)[0]
-        return cls(model, mean | {name: mean[name] @ rotation for name in "zw"}, variance, False)
+        return cls(model, mean | {name: mean[name] @ rotation for name in "zw"}, variance, True)
 
     @property
     def cautions(self) -> list[str]:
@@ -69,13 +70,21 @@ class LocalPosterior(Posterior):
             "At this size, and with this model, the fit ignores how alters were selected: "
             "beta is too high."
         )
-        return [ignored] * self.selection_ignored
+        return [ignored] * bool(
+            self.model.alter_blocks and self.model.options.min_degree and not self.integrated
+        )
 
     def centre(self) -> Values:
         return self.mean
 
     def moments(self) -> Moments:
         return Moments(self.mean, self.variance)
+
+    def averaged(self, alters: bool) -> Iterator[Moments]:
+        # Independent draws would pull apart neighbours that move together. Where ties are rare,
+        # the bound's own log E[exp η] gives the average probability without any.
+        moments = Moments(self.mean) if self.integrated else self.model.moments().detach()
+        return iter([moments.as_batch()])
 
     def positions(self, name: str) -> tuple[Tensor, Tensor]:
         if name not in self.mean:

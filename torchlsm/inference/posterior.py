@@ -50,3 +50,9 @@ class Posterior:
         nodes = len(self.model.network.labels if alters else self.model.network.egos)
         n = 400 if nodes < 20_000 else 100
         return self.states(n, self.model.generator(0), alters)
+
+    def averaged(self, alters: bool) -> Iterator[Moments]:
+        """The batches over which a tie's probability is averaged; for the paper, the means alone."""
+        if self.model.options.preset == "paper" and type(self) is Posterior:
+            return iter([Moments(self.centre()).as_batch()])
+        return map(Moments, self.summary_states(alters))

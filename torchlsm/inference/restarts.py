@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchlsm.distributed import digest, share
 from torchlsm.inference.alignment import principal_rotation, procrustes_correlation
+from torchlsm.inference.annealing import anneal
 from torchlsm.inference.ascent import ascend, factor_keys, own_parameters
 from torchlsm.model.block import Values
 from torchlsm.model.module import LatentSpaceModel
@@ -50,8 +51,8 @@ def fit_variational(
     large = pairs > _LARGE_PAIRS
     coarsest = _TOLERANCE_PER_NODE * len(model.network.labels) * large
     rough = copy.deepcopy(merged).float().requires_grad_(False)
-    # σ is learned only once a map has formed; on a tangled start it would collapse.
-    rough.options = replace(rough.options, prior_scale=rough.options.scale)
+    if not large:  # σ is learned only once a map has formed; on a tangled one it would collapse
+        rough.options = replace(rough.options, prior_scale=rough.options.scale)
 
     def search_from(numbers: Sequence[int]) -> list[tuple[Values, Tensor, bool]]:
         at_once = max(1, _NUMBERS_AT_ONCE // sum(part.numel() for part in rough.parameters()))
@@ -59,6 +60,8 @@ def fit_variational(
         with progress.stage("Searching") as tick:
             for first in range(0, len(numbers), at_once):
                 starts = _starts(rough, seed, numbers[first : first + at_once])
+                if large:
+                    starts = anneal(rough, starts, coarsest, passes, tick)
                 found, ascent = ascend(
                     rough, starts, max(_SEARCH_TOLERANCE, coarsest), passes, tick
                 )

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import torch
+from scipy.special import chdtri
 from torch import Tensor
 
 from torchlsm.inference.alignment import procrustes
@@ -205,6 +206,10 @@ def _aligned(egos: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _cloud(draws: Tensor, centre: Tensor) -> tuple[Tensor, Tensor]:
-    offsets = (draws - centre).transpose(0, 1)
-    floor = _LEAST_VARIANCE * torch.eye(centre.shape[1], dtype=centre.dtype, device=centre.device)
-    return centre, offsets.mT @ offsets / len(draws) + floor
+    """Covariances about ``centre``, widened where a 95% ellipse would hold fewer of the draws."""
+    offsets, dim = (draws - centre).transpose(0, 1), centre.shape[1]
+    floor = _LEAST_VARIANCE * torch.eye(dim, dtype=centre.dtype, device=centre.device)
+    covariances = offsets.mT @ offsets / len(draws) + floor
+    squared = (offsets @ covariances.inverse() * offsets).sum(-1)
+    needed = squared.sort().values[:, len(draws) * 95 // 100] / chdtri(dim, 0.05)
+    return centre, covariances * needed.clamp(min=1)[:, None, None]

@@ -42,8 +42,14 @@ class Moments:
     spread: Values = field(default_factory=dict)
 
     def detach(self) -> "Moments":
+        return self._mapped(Tensor.detach)
+
+    def as_batch(self) -> "Moments":
+        return self._mapped(lambda value: value[None])
+
+    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Moments":
         parts = self.mean, self.spread
-        return Moments(*({name: value.detach() for name, value in part.items()} for part in parts))
+        return Moments(*({name: change(value) for name, value in part.items()} for part in parts))
 
 
 class Block(nn.Module):
@@ -139,6 +145,9 @@ class Block(nn.Module):
         row = torch.arange(self.pairs.n_rows, device=device)
         column = torch.arange(*columns.indices(self.pairs.n_columns), device=device)
         return self.summand(Moments(values)).argument(row[:, None], column[None, :])
+
+    def tie_probability(self, eta: Tensor, values: Values) -> Tensor:
+        return self.family.tie_probability(eta, **self.family_parameters(values))
 
     def family_parameters(self, values: Values) -> Values:
         """The family's keywords, shaped to broadcast against a tile."""

@@ -61,8 +61,7 @@ def _draw(
     tiles = [tile_arguments(b.pairs, s) for b, s in zip(blocks, summands, strict=True)]
     for parts in zip(*tiles, strict=True):
         strip, etas = parts[0][0], [eta for _, eta in parts]
-        family, parameters = blocks[0].family, blocks[0].family_parameters(values)
-        chances = torch.stack([family.tie_probability(eta, **parameters) for eta in etas])
+        chances = torch.stack([blocks[0].tie_probability(eta, values) for eta in etas])
         tied = _uniform(chances, generator) < chances
         if min_degree:
             unseen = tied.any(0).sum(-2) < min_degree
