@@ -89,6 +89,19 @@ def fit(
     min_degree: Annotated[
         int | None, _option("N", "Tell the model that only alters with N egos or more were kept.")
     ] = None,
+    nodes: Annotated[Path | None, _option("FILE", "A table of labels and attributes.")] = None,
+    covariate: Annotated[list[str] | None, _option("COLUMN", "An attribute of both ends.")] = None,
+    sender: Annotated[list[str] | None, _option("COLUMN", "An attribute of the caller.")] = None,
+    receiver: Annotated[list[str] | None, _option("COLUMN", "Of the person called.")] = None,
+    homophily: Annotated[list[str] | None, _option("COLUMN", "Whether the ends match.")] = None,
+    categorical: Annotated[
+        list[str] | None, _option("COLUMN", "An attribute whose numbers are codes.")
+    ] = None,
+    pair_covariate: Annotated[
+        list[Path] | None, _option("FILE", "A labelled table with a number for each pair.")
+    ] = None,
+    shared_alters: Annotated[bool | None, _option(None, "Let shared alters predict ties.")] = None,
+    pairs: Annotated[str | None, _option("WAY", "Sum by auto, tiles, mesh or sampled.")] = None,
     restarts: Annotated[int | None, _option("N", "The number of starts.")] = None,
     max_iterations: Annotated[int | None, _option("N", "The limit for each start.")] = None,
     seed: Annotated[int | None, _option("N", "The same seed gives the same fit.")] = None,
@@ -102,11 +115,11 @@ def fit(
 
     A flag overrides the same setting in --config.
     """
-    flags = {k: v for k, v in locals().items() if k not in ("file", "out", "config")}
+    flags = {k: v for k, v in locals().items() if k not in ("file", "out", "config") and v != []}
     with _plain_errors():
         from torchlsm.commands import fit_file
 
-        typer.echo(fit_file(file, out.expanduser(), config, flags | {"exclude": exclude or None}))
+        typer.echo(fit_file(file, out.expanduser(), config, flags))
 
 
 @contextmanager

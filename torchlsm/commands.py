@@ -24,7 +24,7 @@ from torchlsm.report.tables import MOST_EGOS_IN_PAIR_TABLES
 def fit_file(file: Path, out: Path, config_path: Path | None, flags: Mapping[str, Any]) -> str:
     """Returns the text for the terminal."""
     config = (read_config(config_path) if config_path else Config()).overridden(flags)
-    given = (file, config_path, config.read.get("egos"))
+    given = (file, config_path, *config.files)
     inputs = [path.expanduser() for path in given if isinstance(path, Path)]
     with updating(out, OUTPUT_NAMES, inputs) as scratch:
         network = config.read_network(file)

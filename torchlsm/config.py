@@ -20,6 +20,7 @@ from torchlsm.data.network import EgoNetwork
 from torchlsm.data.wording import examples
 from torchlsm.errors import InputError
 from torchlsm.model.options import ModelOptions, check_whole
+from torchlsm.term_settings import TERM_KEYS, make_terms
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 _EGO_SOURCES = {"egos", "ego_column"}
@@ -32,6 +33,7 @@ class Config:
 
     read: dict[str, Any] = field(default_factory=dict)
     fit: dict[str, Any] = field(default_factory=dict)
+    terms: dict[str, Any] = field(default_factory=dict)
     report: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -78,11 +80,26 @@ class Config:
             if options["dtype"] not in _DTYPES:
                 raise InputError(f"dtype must be float32 or float64, not {options['dtype']!r}.")
             options["dtype"] = _DTYPES[options["dtype"]]
-        return options
+        return options | {"terms": make_terms(self.terms, self.table_options)}
+
+    @property
+    def table_options(self) -> dict[str, Any]:
+        """The reading options that hold for every file."""
+        return {key: self.read[key] for key in ("encoding", "phone_region") if key in self.read}
+
+    @property
+    def files(self) -> list[Path]:
+        """The input files that the settings name."""
+        named = (
+            self.read.get("egos"),
+            self.terms.get("nodes"),
+            *self.terms.get("pair_covariate", ()),
+        )
+        return [path for path in named if isinstance(path, Path)]
 
 
 def read_config(path: str | os.PathLike[str]) -> Config:
-    """Read the tables [read], [fit] and [report]. A file of egos is relative to this file."""
+    """Read the tables [read], [fit], [terms] and [report]. Paths are relative to this file."""
     path = Path(path).expanduser()
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -96,8 +113,14 @@ def read_config(path: str | os.PathLike[str]) -> Config:
             f"{path.name} has {examples(stray, 10)} at its top level, where only these tables "
             f"belong: {', '.join(f'[{table}]' for table in known)}."
         )
-    if isinstance(egos := tables.get("read", {}).get("egos"), str):
-        tables["read"]["egos"] = path.parent / Path(egos).expanduser()
+
+    def beside(name: Any) -> Any:
+        return path.parent / Path(name).expanduser() if isinstance(name, str) else name
+
+    for table, key in (("read", "egos"), ("terms", "nodes"), ("terms", "pair_covariate")):
+        if (named := tables.get(table, {}).get(key)) is not None:
+            many = key == "pair_covariate" and isinstance(named, list)
+            tables[table][key] = list(map(beside, named)) if many else beside(named)
     return Config(**tables)
 
 
@@ -106,7 +129,7 @@ def _known_keys() -> dict[str, dict[str, Any]]:
     fit = _keywords(ModelOptions) | {"family": str} | _keywords(fitting.fit) | {"dtype": str}
     read = _keywords(read_edges) | {"matrix": bool, "filter_degree": int}
     del read["data"], fit["network"], fit["terms"]  # objects, which TOML cannot hold
-    return {"read": read, "fit": fit, "report": {"draws": int}}
+    return {"read": read, "fit": fit, "terms": TERM_KEYS, "report": {"draws": int}}
 
 
 def _keywords(function: Callable[..., Any]) -> dict[str, Any]:

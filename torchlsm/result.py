@@ -13,10 +13,12 @@ import torch
 from torchlsm.analysis import estimates, summary
 from torchlsm.analysis.arviz_export import to_arviz
 from torchlsm.analysis.goodness import goodness_of_fit
+from torchlsm.data.edges import read_edges
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.tables import position_table
 from torchlsm.errors import InputError
 from torchlsm.inference.alignment import procrustes
+from torchlsm.inference.placement import place_alters
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.restarts import Search
 from torchlsm.model.module import LatentSpaceModel
@@ -68,18 +70,18 @@ class Fit:
         return pd.DataFrame(columns).rename_axis("restart")
 
     def positions(self) -> pd.DataFrame:
-        return position_table(self._framed("z")[0], self.network.egos)
+        return position_table(self._cloud("z")[0], self.network.egos)
 
     def alter_positions(self) -> pd.DataFrame:
-        return position_table(self._framed("w")[0], self.network.alters)
+        return position_table(self._cloud("w")[0], self.network.alters)
 
     def position_covariances(self) -> np.ndarray:
         """(N, D, D), in the order and orientation of ``positions()``."""
-        return self._framed("z")[1]
+        return self._cloud("z")[1]
 
     def alter_covariances(self) -> np.ndarray:
         """(M, D, D), in the order and orientation of ``alter_positions()``."""
-        return self._framed("w")[1]
+        return self._cloud("w")[1]
 
     def coefficients(self) -> pd.DataFrame:
         """Mean, standard deviation and 95% interval of the intercepts and covariate effects."""
@@ -110,9 +112,21 @@ class Fit:
 
         return cross_check(self.model, steps, seed)
 
+    def place_alters(self, ties: Any, **reading: Any) -> pd.DataFrame:
+        """Positions on this map, and their standard deviations, for alters that it lacks.
+
+        ``ties`` is an ``EgoNetwork`` of some or all of the same egos, or anything that
+        ``read_edges`` reads, with ``reading`` as its options. Nothing is refitted.
+        """
+        if not isinstance(ties, EgoNetwork):
+            ties = read_edges(ties, self.network.egos, directed=self.network.directed, **reading)
+        centres, covariances = self._framed(*place_alters(self.posterior, ties))
+        spreads = position_table(np.sqrt(covariances.diagonal(0, 1, 2)), ties.alters)
+        return position_table(centres, ties.alters).join(spreads.add_suffix("_sd"))
+
     def to_arviz(self) -> Any:
         """Draws of the coefficients, ego positions (aligned to the map) and effects, by label."""
-        return to_arviz(self.posterior, self._framed("z")[0])
+        return to_arviz(self.posterior, self._cloud("z")[0])
 
     def align(self, target: Fit | pd.DataFrame) -> Fit:
         """This fit with its map turned and shifted onto another's, matching egos by label."""
@@ -137,8 +151,11 @@ class Fit:
 
         write_report(self, path)
 
-    def _framed(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        centres, covariances = (part.cpu().numpy() for part in self.posterior.positions(name))
+    def _cloud(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        return self._framed(*self.posterior.positions(name))
+
+    def _framed(self, *cloud: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
+        centres, covariances = (part.cpu().numpy() for part in cloud)
         if self.frame is None:
             return centres, covariances.copy()
         rotation, shift = self.frame

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from torchlsm.data.labels import as_labels
 from torchlsm.errors import InputError
 
 EGO_BLOCK = "ego"
@@ -156,8 +157,10 @@ class EgoNetwork:
         table = pairs if isinstance(pairs, pd.DataFrame) else pd.DataFrame(list(pairs))
         if len(table) and table.shape[1] != 2:
             raise InputError("Each pair must be a row of two labels.")
-        ends = table.astype(str).to_numpy().reshape(-1, 2)
-        index = self.labels.get_indexer(ends.ravel()).reshape(-1, 2)
+        codes, distinct = pd.factorize(table.to_numpy(object).ravel(), use_na_sentinel=False)
+        distinct = as_labels(distinct)
+        ends = distinct.to_numpy()[codes].reshape(-1, 2)
+        index = self.labels.get_indexer(distinct)[codes].reshape(-1, 2)
         n = len(self.egos)
         if (index < 0).any():
             raise InputError(f"The network has no node {ends[index < 0][0]!r}.")

@@ -46,6 +46,9 @@ class LocalPosterior(Posterior):
             }
             for part in (moments.mean, moments.spread)
         )
+        for name, factor in model.factors.items():
+            if factor.log_prior_scale is not None:
+                mean[f"{name}_log_scale"] = factor.log_prior_scale.detach()
         return cls(model, mean, variance | _spring_variances(model, mean), integrated=False)
 
     @classmethod

@@ -40,3 +40,11 @@ class Coefficients:
         batch = values["alpha"].shape
         scaled = torch.cat([values[name].reshape(*batch, -1) for name in self.factors], -1)
         return scaled @ scaled.new_tensor(self.matrix.T**power)
+
+    def from_reported(self, reported: Tensor, like: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The inverse of ``of`` for one state, in the shapes of ``like``."""
+        scaled = torch.linalg.solve(reported.new_tensor(self.matrix), reported)
+        parts = scaled.split([like[name].numel() for name in self.factors])
+        return {
+            name: part.view_as(like[name]) for name, part in zip(self.factors, parts, strict=True)
+        }

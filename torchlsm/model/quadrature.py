@@ -61,11 +61,7 @@ def make_quadrature(
         activities = step * steps.double()
     activity_nodes = activities, (-activities.square() / 2).log_softmax(0)
     if dim > MAX_GRID_DIM:
-        count = round(_SOBOL_NODES * density)
-        with torch.device("cpu"):
-            uniform = torch.quasirandom.SobolEngine(dim, scramble=True, seed=0).draw(count // 2)
-        half = prior_scale * torch.special.ndtri(uniform.to(egos).clamp(1e-6, 1 - 1e-6))
-        positions = torch.cat([half, -half])
+        positions = prior_scale * sobol_normal(round(_SOBOL_NODES * density), dim).to(egos)
         return Quadrature(
             positions, torch.zeros_like(positions[:, 0]).log_softmax(0), *activity_nodes
         )
@@ -84,3 +80,11 @@ def make_quadrature(
     log_cell = dim * math.log(spacing / (prior_scale * math.sqrt(2 * math.pi)))
     log_weight = log_cell - grid[cells].square().sum(-1) / (2 * prior_scale**2)
     return Quadrature(grid[cells], log_weight, *activity_nodes, axis, cells)
+
+
+def sobol_normal(count: int, dim: int) -> Tensor:
+    """Evenly spread standard normal points, in mirrored pairs; the same on each call."""
+    with torch.device("cpu"):
+        uniform = torch.quasirandom.SobolEngine(dim, scramble=True, seed=0).draw(count // 2)
+    half = torch.special.ndtri(uniform.double().clamp(1e-6, 1 - 1e-6))
+    return torch.cat([half, -half])
