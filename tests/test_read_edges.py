@@ -72,14 +72,14 @@ def test_other_containers(write, tmp_path):
     assert ties(read_edges(write(CLEAN.replace(",", " ")), separator=" ")) == TIES
 
 
-def test_a_workbook_keeps_long_numbers_and_mentions_other_sheets(tmp_path):
+def test_a_workbook_keeps_long_numbers_on_every_sheet(tmp_path):
     with pd.ExcelWriter(tmp_path / "calls.xlsx") as book:
         for sheet in ("May", "June"):
             rows = pd.DataFrame({"from": [393331234567, "NA"], "to": ["0612", 7]})
             rows.to_excel(book, sheet_name=sheet, index=False)
     net = read_edges(tmp_path / "calls.xlsx")
     assert net.egos == ("0612", "393331234567", "7", "NA")
-    assert "Only the first of the 2 sheets of calls.xlsx, 'May', was read." in net.notes
+    assert ties(net) == {("0612", "393331234567"): 2, ("7", "NA"): 2}
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])

@@ -8,6 +8,11 @@ from torchlsm.data.network import EGO_BLOCK, EgoNetwork, Ties, alter_block_names
 from torchlsm.data.wording import counted, examples
 from torchlsm.errors import InputError
 
+_LOGGED_TWICE = (
+    "that the other line logged too: where two lines both log the calls from one to the other, "
+    "the log with more of them counts"
+)
+
 
 def assemble(
     nodes: pd.Index,
@@ -17,11 +22,13 @@ def assemble(
     directed: bool,
     *,
     excluded: pd.Index | None = None,
+    twice: np.ndarray | None = None,
     unit: str = "row",
 ) -> EgoNetwork:
     """Sum ``counts`` over the pairs ``ends`` (2 × calls, positions in ``nodes``).
 
-    Alters keep the order of ``nodes``. ``unit`` is what the notes call one call.
+    Alters keep the order of ``nodes``. ``twice`` flags the second record of a call, and
+    ``unit`` is what the notes call one call.
     """
     is_excluded = nodes.isin([] if excluded is None else excluded)
     egos = nodes if egos is None else egos
@@ -42,6 +49,7 @@ def assemble(
         ("from a node to itself (self-calls)", ends[0] == ends[1]),
         ("between two non-egos", ~is_ego[ends].any(axis=0)),
         ("with a count of 0", counts == 0),
+        (_LOGGED_TWICE, np.False_ if twice is None else twice),
     ):
         if n_omitted := np.count_nonzero(used & applies):
             omissions.append(f"Left out {counted(n_omitted, unit)} {reason}.")

@@ -1,18 +1,18 @@
 """A delimited file or a workbook as a grid of text."""
 
 import csv
-import gzip
 import re
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from statistics import mode
-from zipfile import BadZipFile
+from xml.etree.ElementTree import ParseError
+from zipfile import ZipFile
 
 import pandas as pd
 
+from torchlsm.data.files import check_opening, count_lines, format_of, opened
+from torchlsm.data.limits import check_size
+from torchlsm.data.wording import examples
 from torchlsm.errors import InputError
 
 # In order of preference, since commas also turn up inside the cells of the other kinds.
@@ -20,51 +20,59 @@ _SEPARATORS = "\t;|,"
 _SAMPLE_LINES = 200
 
 
-def read_cells(path: Path, encoding: str, separator: str | None) -> tuple[pd.DataFrame, list[str]]:
-    """The rows that are not blank, indexed by row number from 1, and notes on the file."""
-    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
-        raise InputError(f"{path.name} is in a format that is not read; save it as xlsx or CSV.")
-    with reading(path):
-        if path.suffix.lower() in (".xlsx", ".xlsm"):
-            cells, notes = _read_workbook(path)
-        else:
-            cells, notes = _read_delimited(path, encoding, separator), []
-    cells.index += 1
-    cells = cells[(cells.to_numpy() != "").any(axis=1)]
-    if cells.empty:
-        raise InputError(f"{path.name} is empty.")
-    return cells, notes
+def read_sheets(
+    path: Path, origin: str, encoding: str, separator: str | None, cell_unit: str = "cells"
+) -> dict[str, pd.DataFrame]:
+    """The rows that are not blank, numbered from 1, of each sheet that has any, by its name."""
+    if format_of(path) in (".xlsx", ".xlsm"):
+        sheets = _read_workbook(path, origin)
+    else:
+        sheets = {"": _read_delimited(path, origin, encoding, separator, cell_unit)}
+    filled = {}
+    for name, cells in sheets.items():
+        cells.index += 1
+        if (has_text := (cells.to_numpy() != "").any(axis=1)).any():
+            filled[name] = cells if has_text.all() else cells[has_text]
+    if not filled:
+        raise InputError(f"{origin} is empty.")
+    return filled
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn the failures of opening and unpacking a file into messages."""
+def read_cells(
+    path: Path, encoding: str, separator: str | None, cell_unit: str = "cells"
+) -> tuple[pd.DataFrame, list[str]]:
+    """The first of :func:`read_sheets`, and a note on any others."""
+    sheets = read_sheets(path, path.name, encoding, separator, cell_unit)
+    first, *others = sheets
+    note = f"Read only sheet {first!r} of {path.name}, and not {examples(others, 10)}."
+    return sheets[first], [note] if others else []
+
+
+def _read_workbook(path: Path, origin: str) -> dict[str, pd.DataFrame]:
+    with opened(path) as file:
+        check_size(origin, sum(part.file_size for part in ZipFile(file).infolist()), "bytes of XML")
+        try:
+            sheets = pd.read_excel(
+                file, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl"
+            )
+        except (KeyError, ValueError, ParseError) as error:
+            raise InputError(f"{origin} is not a valid workbook ({error}).") from error
+    return {name: sheet.fillna("").map(str.strip).astype(object) for name, sheet in sheets.items()}
+
+
+def _read_delimited(
+    path: Path, origin: str, encoding: str, separator: str | None, cell_unit: str
+) -> pd.DataFrame:
     try:
-        yield
-    except (OSError, EOFError, BadZipFile, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {path} ({reason}); check the path and the file.") from error
-
-
-def _read_workbook(path: Path) -> tuple[pd.DataFrame, list[str]]:
-    sheets = pd.read_excel(
-        path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl"
-    )
-    filled = [name for name, sheet in sheets.items() if not sheet.empty] or list(sheets)
-    note = f"Only the first of the {len(filled)} sheets of {path.name}, {filled[0]!r}, was read."
-    cells = sheets[filled[0]].fillna("").map(str.strip).astype(object)
-    return cells, [note] if len(filled) > 1 else []
-
-
-def _read_delimited(path: Path, encoding: str, separator: str | None) -> pd.DataFrame:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding=encoding) as file:
+        with opened(path, encoding) as file:
+            n_lines = count_lines(file, origin, "bytes")
             lines = list(islice(file, _SAMPLE_LINES))
             if any("\0" in line for line in lines):
                 raise UnicodeError  # the parser would cut each cell short at the NUL
+            check_opening(path, "".join(lines))
             separator = separator or _sniff_separator(lines)
             width = 1 + max((line.count(separator) for line in lines), default=0)
+            check_size(origin, n_lines * width, cell_unit)
             file.seek(0)
             return pd.read_csv(
                 file,
@@ -77,12 +85,12 @@ def _read_delimited(path: Path, encoding: str, separator: str | None) -> pd.Data
             )
     except (UnicodeError, LookupError) as error:
         raise InputError(
-            f"{path.name} is not {encoding} text; name its encoding with the encoding option, "
+            f"{origin} is not {encoding} text; name its encoding with the encoding option, "
             "such as 'cp1252' or 'utf-16'."
         ) from error
     except (pd.errors.ParserError, csv.Error) as error:
         raise InputError(
-            f"{path.name} is not a regular table ({str(error).split('C error: ')[-1].strip()}); "
+            f"{origin} is not a regular table ({str(error).split('C error: ')[-1].strip()}); "
             "check its quotes, or name its separator with the separator option."
         ) from error
 

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from torchlsm.data.assembly import assemble
-from torchlsm.data.calls import USUAL_ENDS, calls_in_graph_file, calls_in_table, is_graph_file
+from torchlsm.data.calls import Columns
 from torchlsm.data.ego_list import read_ego_list
 from torchlsm.data.labels import as_labels
+from torchlsm.data.logs import joined, logged_twice, overlap_notes, read_logs
 from torchlsm.data.network import EgoNetwork
-from torchlsm.data.records import Column, Records, Source
+from torchlsm.data.records import Column, Source
 from torchlsm.data.services import service_notes
 from torchlsm.data.spellings import check_intact, check_one_spelling, lookalike_notes, respell
 from torchlsm.data.wording import counted, examples
@@ -20,7 +18,7 @@ from torchlsm.errors import InputError
 
 
 def read_edges(
-    data: Source,
+    data: Source | Iterable[Source],
     egos: Source | Iterable[Any] | None = None,
     source: Column | None = None,
     target: Column | None = None,
@@ -38,7 +36,8 @@ def read_edges(
     """Read one call per row. The network's ``notes`` account for every row.
 
     Args:
-        data: A DataFrame, or a CSV, TSV, xlsx, GraphML or GEXF file; text may be gzipped.
+        data: A DataFrame, or a CSV, TSV, xlsx, Parquet, GraphML or GEXF file; text may be
+            gzipped. A list of them, such as one for each tapped line, is read as one log.
         egos: Labels, or a file of labels. Without this or ``ego_column``, every node is an ego.
         source, target: The columns of the two ends, by name or by number from 0. By default
             those with usual names, such as caller and callee, else the first two.
@@ -54,23 +53,15 @@ def read_edges(
     """
     if egos is not None and ego_column is not None:
         raise InputError("Give either the egos option or the ego_column option, not both.")
-    path = None if isinstance(data, pd.DataFrame) else Path(data).expanduser()
-    is_graph = path is not None and is_graph_file(path)
-    if path is not None and is_graph:
-        if any(column is not None for column in (source, target, direction, ego_column)):
-            raise InputError(f"{path.name} is a graph and has no columns; name none.")
-        calls = calls_in_graph_file(path, None if count is None else str(count), directed)
-    else:
-        named = [str(end) for end in (source, target) if not str(end).isdecimal()]
-        expected = USUAL_ENDS if source is None or len(named) < 2 else [tuple(named)]
-        records = Records.read(data, encoding, separator, header, expected)
-        calls = calls_in_table(records, source, target, count, direction, ego_column, directed)
-        if ego_column is not None:
-            owners = records.text(records.position(ego_column))[1]
-            egos = respell(owners, phone_region).sort_values()
+    columns = Columns(source, target, count, direction, ego_column)
+    logs = read_logs(data, columns, directed, header, encoding, separator)
+    calls = joined(logs)
+    if ego_column is not None:
+        egos = respell(calls.owners, phone_region).sort_values()
 
-    node_of, nodes = respell(calls.labels, phone_region).factorize(sort=not is_graph)
-    notes = list(calls.notes)
+    node_of, nodes = respell(calls.labels, phone_region).factorize(sort=calls.unit == "row")
+    ends = node_of[calls.ends]
+    notes = [*dict.fromkeys(calls.notes), *overlap_notes(logs, ends, calls.logged_by)]
     if n_merged := calls.labels.nunique() - len(nodes):
         notes.append(f"Merged {counted(n_merged, 'extra spelling')} of phone numbers.")
 
@@ -83,18 +74,22 @@ def read_edges(
         notes += list_notes
     everyone = nodes if ego_labels is None else nodes.append(ego_labels).unique()
     excluded = respell(as_labels(exclude), phone_region)
-    check_intact(everyone)
+    check_intact(
+        everyone,
+        lambda label: next((log.origin for log in logs if label in log.labels), "the egos"),
+    )
     if phone_region is None:
         check_one_spelling(everyone.append(excluded))
 
     network = assemble(
         nodes,
-        node_of[calls.ends],
+        ends,
         calls.counts,
         ego_labels,
         directed,
         excluded=excluded,
-        unit="edge" if is_graph else "row",
+        twice=logged_twice(ends, calls.counts, calls.logged_by),
+        unit=calls.unit,
     )
     notes += network.notes
     if len(absent := excluded.difference(everyone)):

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from torchlsm.data.cells import read_cells
+from torchlsm.data.files import local_path
 from torchlsm.data.headers import has_header_word, is_header
 from torchlsm.data.labels import as_labels
+from torchlsm.data.parquet import is_parquet, read_parquet
 from torchlsm.data.records import Records, Source
 from torchlsm.data.wording import counted, examples
 
@@ -26,7 +27,9 @@ def read_ego_list(
     if not isinstance(egos, str | PathLike):
         return as_labels(egos), []
 
-    path = Path(egos).expanduser()
+    path = local_path(egos)
+    if is_parquet(path):
+        return read_ego_list(read_parquet(path), encoding, in_data)
     cells, notes = read_cells(path, encoding, None)
     if len(cells) == 1 and in_data(as_labels(cells.iloc[0])).sum() > 1:
         cells = cells.T  # a list written on one line

@@ -20,7 +20,9 @@ def from_networkx(graph: Any, egos: Iterable[Any] | None, weight: str | None) ->
     return assemble(nodes, *edges_of(graph, weight), ego_labels, graph.is_directed(), unit="edge")
 
 
-def edges_of(graph: Any, weight: str | None) -> tuple[np.ndarray, np.ndarray]:
+def edges_of(
+    graph: Any, weight: str | None, origin: str = "the graph"
+) -> tuple[np.ndarray, np.ndarray]:
     """The ends (2 × edges, positions among the graph's nodes) and the count of each edge."""
     position = {node: k for k, node in enumerate(graph)}
     edges = list(graph.edges(data=True))
@@ -30,8 +32,10 @@ def edges_of(graph: Any, weight: str | None) -> tuple[np.ndarray, np.ndarray]:
     weights = [attributes.get(weight) for *_, attributes in edges]
     if None in weights:
         raise InputError(
-            f"The edge {edges[weights.index(None)][:2]} has no attribute {weight!r}; "
+            f"In {origin}, the edge {edges[weights.index(None)][:2]} has no attribute {weight!r}; "
             "name one that every edge has, or none to count each edge once."
         )
     values = pd.to_numeric(pd.Series(weights), errors="coerce").to_numpy(float)
-    return ends, as_counts(values, lambda k: f"The edge {edges[k][:2]} has {weight} {weights[k]}")
+    return ends, as_counts(
+        values, lambda k: f"In {origin}, the edge {edges[k][:2]} has {weight} {weights[k]}"
+    )

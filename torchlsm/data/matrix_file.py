@@ -8,9 +8,11 @@ import pandas as pd
 
 from torchlsm.data.cells import read_cells
 from torchlsm.data.counts import MISSING_WORDS, parse_numbers
+from torchlsm.data.files import local_path
 from torchlsm.data.headers import first_full_row, plain_name
 from torchlsm.data.labels import as_labels, distinct_labels
 from torchlsm.data.network import EgoNetwork
+from torchlsm.data.parquet import is_parquet, read_parquet
 from torchlsm.data.records import Records, Source
 from torchlsm.data.spellings import check_intact
 from torchlsm.data.wording import counted
@@ -27,7 +29,7 @@ def read_matrix(
     encoding: str = "utf-8",
     separator: str | None = None,
 ) -> EgoNetwork:
-    """Read counts from row to column, in a DataFrame or a CSV, TSV or xlsx file.
+    """Read counts from row to column, in a DataFrame or a CSV, TSV, xlsx or Parquet file.
 
     Every node is an ego, and columns are matched to rows by label. ``NA`` is an unobserved pair,
     and so is a blank cell, unless the table has no zeros and blanks stand for them. ``header``
@@ -38,7 +40,10 @@ def read_matrix(
         table = data.set_index(data.columns[0]) if has_label_column else data
         return EgoNetwork.from_matrices(table, directed=directed)
 
-    records = _matrix_records(Path(data).expanduser(), header, encoding, separator)
+    path = local_path(data)
+    if is_parquet(path):
+        return read_matrix(read_parquet(path, "matrix cells"), directed)
+    records = _matrix_records(path, header, encoding, separator)
     rows, columns = _labels(records)
     values, notes = _values(records, rows, columns)
     network = EgoNetwork.from_matrices(pd.DataFrame(values, rows, columns), directed=directed)
@@ -49,7 +54,7 @@ def read_matrix(
 def _matrix_records(
     path: Path, header: bool | None, encoding: str, separator: str | None
 ) -> Records:
-    cells, notes = read_cells(path, encoding, separator)
+    cells, notes = read_cells(path, encoding, separator, "matrix cells")
     start = first_full_row(cells)
     # A header with no corner cell is one short, like a title, but it lists the row labels.
     if start and set(cells.iloc[start - 1]) - {""} == set(cells.iloc[start:, 0]):

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 
 from torchlsm.data.counts import MISSING_WORDS, parse_numbers
+from torchlsm.data.files import local_path
 from torchlsm.data.labels import as_labels, distinct_labels
+from torchlsm.data.parquet import is_parquet
 from torchlsm.data.records import Records, Source
 from torchlsm.data.spellings import check_intact, respell
 from torchlsm.errors import InputError
@@ -40,7 +42,8 @@ def read_node_table(
     table = records.rows.iloc[:, 1:].set_axis(labels.rename("label"))
     if records.names:
         table = table.set_axis(distinct_labels(records.names[1:], "the header"), axis=1)
-    return table if isinstance(data, pd.DataFrame) else table.apply(_typed)
+    is_typed = isinstance(data, pd.DataFrame) or is_parquet(local_path(data))
+    return table if is_typed else table.apply(_typed)
 
 
 def _typed(column: pd.Series) -> pd.Series:

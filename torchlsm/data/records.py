@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from torchlsm.data.cells import read_cells
+from torchlsm.data.cells import read_cells, read_sheets
+from torchlsm.data.files import Source as Source
+from torchlsm.data.files import local_path
 from torchlsm.data.headers import find_start, plain_name, row_naming
 from torchlsm.data.labels import as_labels
+from torchlsm.data.parquet import is_parquet, read_parquet
 from torchlsm.data.wording import counted, examples
 from torchlsm.errors import InputError
 
-Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 Column = str | int
 
 
@@ -30,26 +31,67 @@ class Records:
 
     @classmethod
     def read(
+        cls, source: Source, encoding: str, separator: str | None, header: bool | None
+    ) -> Self:
+        """The table in a DataFrame, a file or the first sheet of a workbook."""
+        if isinstance(source, pd.DataFrame):
+            return cls._of_frame(source, "the DataFrame")
+        path = local_path(source)
+        if is_parquet(path):
+            return cls._of_parquet(path, path.name)
+        cells, notes = read_cells(path, encoding, separator)
+        return cls._in_grid(cells, header, (), path.name, notes)
+
+    @classmethod
+    def of_sheets(
         cls,
-        source: Source,
+        source: Path | pd.DataFrame,
+        origin: str,
         encoding: str,
         separator: str | None,
         header: bool | None,
-        expected: Iterable[Iterable[str]] = (),
-    ) -> Self:
-        """A row that holds one of the ``expected`` groups of names is the header."""
+        expected: Iterable[Iterable[str]],
+    ) -> list[Self]:
+        """A table for each sheet. A row with an ``expected`` group of names is its header."""
         if isinstance(source, pd.DataFrame):
-            return cls(source, list(as_labels(source.columns)), "the DataFrame", [])
-        path = Path(source).expanduser()
-        cells, notes = read_cells(path, encoding, separator)
+            return [cls._of_frame(source, origin)]
+        if is_parquet(source):
+            return [cls._of_parquet(source, origin)]
+        sheets = read_sheets(source, origin, encoding, separator)
+        origins = (
+            [f"sheet {name!r} of {origin}" for name in sheets] if len(sheets) > 1 else [origin]
+        )
+        return [
+            cls._in_grid(cells, header, expected, own_origin, [])
+            for cells, own_origin in zip(sheets.values(), origins, strict=True)
+        ]
+
+    @classmethod
+    def _of_frame(cls, frame: pd.DataFrame, origin: str) -> Self:
+        return cls(frame, list(as_labels(frame.columns)), origin, [])
+
+    @classmethod
+    def _of_parquet(cls, path: Path, origin: str) -> Self:
+        frame = read_parquet(path)
+        return cls._of_frame(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), origin)
+
+    @classmethod
+    def _in_grid(
+        cls,
+        cells: pd.DataFrame,
+        header: bool | None,
+        expected: Iterable[Iterable[str]],
+        origin: str,
+        notes: list[str],
+    ) -> Self:
         start = None if header is False else row_naming(cells, expected)
         start, has_header = find_start(cells, header) if start is None else (start, True)
         if header is None and not has_header:
             notes.append(
-                f"Row {cells.index[start]} of {path.name} was read as data; "
+                f"Row {cells.index[start]} of {origin} was read as data; "
                 "if it names the columns, pass header=True."
             )
-        return cls.below(cells, start, has_header, path.name, notes)
+        return cls.below(cells, start, has_header, origin, notes)
 
     @classmethod
     def below(
@@ -60,17 +102,21 @@ class Records:
             titles = (" ".join(row).strip() for row in cells[:start].to_numpy())
             skipped = f"Skipped {counted(start, 'row')} above the table in {origin}"
             notes = [*notes, f"{skipped}: {examples(titles)}."]
-        filled = cells[start:].to_numpy() != ""
-        cells = cells.iloc[start:, filled.any(axis=0)]
+        grid = cells.to_numpy()[start:]
+        cells = cells.iloc[start:, [any(column) for column in grid.T]]
         if not has_header:
             return cls(cells, [], origin, notes)
 
         header, rows = cells.iloc[0], cells[1:]
-        alike = rows[rows.iloc[:, -1] == header.iloc[-1]]
+        alike = rows[rows.iloc[:, -1].to_numpy() == header.iloc[-1]]
         if len(copies := alike.index[(alike == header).all(axis=1)]):
             notes = [*notes, f"Skipped {counted(len(copies), 'repeat')} of the header in {origin}."]
             rows = rows.drop(copies)
         return cls(rows, list(as_labels(header)), origin, notes)
+
+    def has(self, names: Iterable[str]) -> bool:
+        """Whether there is a column with each of these names, in any letter case."""
+        return set(map(plain_name, names)) <= set(map(plain_name, self.names))
 
     def find(self, name: Column) -> int | None:
         """The position of the column with this name, in any letter case."""

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Callable
 
 import pandas as pd
 
@@ -40,16 +41,21 @@ def respell(labels: pd.Index, phone_region: str | None) -> pd.Index:
     return pd.Index([changes.get(label, label) for label in labels], dtype=object)
 
 
-def check_intact(labels: pd.Index) -> None:
+def check_intact(labels: pd.Index, origin_of: Callable[[str], str] | None = None) -> None:
     """Refuse labels that were damaged on the way here."""
+
+    def where(damaged: pd.Index) -> str:
+        return f" in {origin_of(damaged[0])}" if origin_of else ""
+
     if len(rounded := labels[labels.str.fullmatch(r"\+?\d([.,]\d+)?[eE]\+\d+")]):
         raise InputError(
-            f"A spreadsheet has destroyed the digits of {examples(rounded)}; "
+            f"A spreadsheet has destroyed the digits of {examples(rounded)}{where(rounded)}; "
             "export the data again with the numbers formatted as text."
         )
     if len(broken := labels[labels.str.contains("\n", regex=False)]):
         raise InputError(
-            f"The label {broken[0][:40]!r} runs over several lines; look for an unclosed quote."
+            f"The label {broken[0][:40]!r}{where(broken)} runs over several lines; "
+            "look for an unclosed quote."
         )
 
 
