@@ -52,6 +52,8 @@ def sizes(net):
         "Person 1,Person 2,seconds\n" + BODY,
         CLEAN + "caller,callee,seconds\n",
         CLEAN.replace(",", ";").replace("5", "5,5").replace("60", "6,0").replace("7", "7,1"),
+        "caller,callee,tags\n" + BODY.replace("\n", ";x\n"),
+        "Calls, March\nRome, Italy\nfrom;to;s\n" + BODY.replace(",", ";").replace("\n", ",5\n"),
         CLEAN.replace("Anna", '"Anna"').replace("60", '"a; b\nc"'),
         "n,To,From\n1,Bob,Anna\n2,Anna,Bob\n3,Carl,Anna\n4,Bob,Dora\n",
         ",x,y\n0,Bob,Anna\n1,Anna,Bob\n2,Carl,Anna\n3,Bob,Dora\n",

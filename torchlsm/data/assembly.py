@@ -32,8 +32,9 @@ def assemble(
     """
     is_excluded = nodes.isin([] if excluded is None else excluded)
     egos = nodes if egos is None else egos
-    is_ego = nodes.isin(egos) & ~is_excluded
-    if not nodes.isin(egos).any():
+    is_listed = nodes.isin(egos)
+    is_ego = is_listed & ~is_excluded
+    if not is_listed.any():
         raise InputError(
             f"No ego appears in the data: the egos are {examples(egos) or 'none'}, while the "
             f"data has {examples(nodes) or 'no nodes'}; spell them the same way in both."
@@ -58,28 +59,27 @@ def assemble(
 
     has_tie = np.bincount(ends.ravel(), minlength=len(nodes)) > 0
     alters = nodes[has_tie & ~is_ego]
-    labels = egos.append(alters)
-    calls = sparse.csr_array(
-        (counts, tuple(labels.get_indexer(nodes)[ends])), (len(labels), len(labels))
-    )
-    n_ties = calls.nnz if directed else (calls + calls.T).nnz // 2
+    position = len(egos) + np.cumsum(has_tie & ~is_ego) - 1
+    position[is_ego] = egos.get_indexer(nodes[is_ego])
+    calls = sparse.csr_array((counts, tuple(position[ends])), (len(egos) + len(alters),) * 2)
+    calls = calls if directed else calls + calls.T
+    n_ties = calls.nnz if directed else calls.nnz // 2
     merged = f", after merging {counted(len(counts) - n_ties, 'repeat')} of a pair into its count"
     notes = [
         f"Used {len(counts):,} of {counted(len(used), unit)}, which gave {counted(n_ties, 'tie')}"
         f"{merged if len(counts) > n_ties else ''}.",
         *omissions,
     ]
-    if len(silent := egos[~egos.isin(nodes[has_tie])]):
+    if len(silent := egos[~egos.isin(nodes[has_tie & is_ego])]):
         notes.append(f"Kept {counted(len(silent), 'ego')} with no calls: {examples(silent, 10)}.")
     if len(strangers := nodes[~has_tie & ~is_ego & ~is_excluded]):
         notes.append(f"Left out {counted(len(strangers), 'node')} with no tie to an ego.")
     blocks = _split(calls, len(egos), directed)
-    return EgoNetwork(tuple(egos), tuple(alters), blocks, directed, tuple(notes))
+    return EgoNetwork(tuple(egos.tolist()), tuple(alters.tolist()), blocks, directed, tuple(notes))
 
 
 def _split(calls: sparse.csr_array, n_egos: int, directed: bool) -> dict[str, Ties]:
     """The blocks of a square matrix in which the egos come first."""
-    calls = calls if directed else calls + calls.T
     blocks = {EGO_BLOCK: Ties.of(calls[:n_egos, :n_egos])}
     for name, matrix in zip(alter_block_names(directed), (calls, calls.T), strict=False):
         blocks[name] = Ties.of(matrix[:n_egos, n_egos:])

@@ -18,6 +18,7 @@ from torchlsm.errors import InputError
 # In order of preference, since commas also turn up inside the cells of the other kinds.
 _SEPARATORS = "\t;|,"
 _SAMPLE_LINES = 200
+ONLY_SHEET = "Read only sheet"
 
 
 def read_sheets(
@@ -44,7 +45,7 @@ def read_cells(
     """The first of :func:`read_sheets`, and a note on any others."""
     sheets = read_sheets(path, path.name, encoding, separator, cell_unit)
     first, *others = sheets
-    note = f"Read only sheet {first!r} of {path.name}, and not {examples(others, 10)}."
+    note = f"{ONLY_SHEET} {first!r} of {path.name}, and not {examples(others, 10)}."
     return sheets[first], [note] if others else []
 
 
@@ -96,9 +97,13 @@ def _read_delimited(
 
 
 def _sniff_separator(lines: list[str]) -> str:
-    # The sniffer wants regular lines, so it sees the commonest layout, which no title has.
-    layouts = (re.sub(f'"[^"]*"|[^{_SEPARATORS}]', "", line.strip()) for line in reversed(lines))
-    sample = mode([layout for layout in layouts if layout] or [","])
+    # The sniffer wants regular lines, so it sees the commonest layout, which no title has, less
+    # any punctuation inside cells, which the header above lacks.
+    marks = (re.sub(f'"[^"]*"|[^{_SEPARATORS}]', "", line.strip()) for line in lines)
+    layouts = [layout for layout in marks if layout] or [","]
+    usual = mode(reversed(layouts))
+    above = layouts[max(layouts.index(usual) - 1, 0)]
+    sample = "".join(mark for mark in usual if above.count(mark) == usual.count(mark)) or usual
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
     return sniffer.sniff(sample, _SEPARATORS).delimiter

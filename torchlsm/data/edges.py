@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from torchlsm.data.assembly import assemble
 from torchlsm.data.calls import Columns
 from torchlsm.data.ego_list import read_ego_list
-from torchlsm.data.labels import as_labels
+from torchlsm.data.labels import as_labels, numbered
 from torchlsm.data.logs import joined, logged_twice, overlap_notes, read_logs
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.records import Column, Source
@@ -59,10 +61,10 @@ def read_edges(
     if ego_column is not None:
         egos = respell(calls.owners, phone_region).sort_values()
 
-    node_of, nodes = respell(calls.labels, phone_region).factorize(sort=calls.unit == "row")
+    node_of, nodes = numbered(respell(calls.labels, phone_region), sort=calls.unit == "row")
     ends = node_of[calls.ends]
     notes = [*dict.fromkeys(calls.notes), *overlap_notes(logs, ends, calls.logged_by)]
-    if n_merged := calls.labels.nunique() - len(nodes):
+    if phone_region and (n_merged := calls.labels.nunique() - len(nodes)):
         notes.append(f"Merged {counted(n_merged, 'extra spelling')} of phone numbers.")
 
     ego_labels = None
@@ -72,14 +74,14 @@ def read_edges(
         )
         ego_labels = respell(listed, phone_region).unique()
         notes += list_notes
-    everyone = nodes if ego_labels is None else nodes.append(ego_labels).unique()
+    everyone = nodes if ego_labels is None else _with(nodes, ego_labels)
     excluded = respell(as_labels(exclude), phone_region)
     check_intact(
         everyone,
         lambda label: next((log.origin for log in logs if label in log.labels), "the egos"),
     )
     if phone_region is None:
-        check_one_spelling(everyone.append(excluded))
+        check_one_spelling(_with(everyone, excluded))
 
     network = assemble(
         nodes,
@@ -92,6 +94,12 @@ def read_edges(
         unit=calls.unit,
     )
     notes += network.notes
-    if len(absent := excluded.difference(everyone)):
+    if len(absent := excluded.difference(everyone[everyone.isin(excluded)])):
         notes.append(f"The data has no {examples(absent, 10)} to exclude.")
     return replace(network, notes=(*notes, *lookalike_notes(everyone), *service_notes(network)))
+
+
+def _with(many: pd.Index, few: pd.Index) -> pd.Index:
+    """``many``, then the rest of ``few``, without the cost of hashing ``many`` into a table."""
+    rest = few.difference(many[many.isin(few)], sort=False)
+    return pd.Index([*many.tolist(), *rest], dtype=object) if len(rest) else many

@@ -30,7 +30,8 @@ def read_logs(
         if isinstance(source, Path) and is_graph_file(source):
             logs.append(calls_in_graph_file(source, origin, columns, directed))
             continue
-        sheets = Records.of_sheets(source, origin, encoding, separator, header, columns.expected)
+        expected = [*columns.expected, tuple(first_names)] if first_names else columns.expected
+        sheets = Records.of_sheets(source, origin, encoding, separator, header, expected)
         for records in _call_sheets(sheets, columns):
             first_names = first_names or records.names
             logs.append(calls_in_table(records, columns, directed, first_names))

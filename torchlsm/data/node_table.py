@@ -1,8 +1,11 @@
 """A table with one row for each node."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 
+from torchlsm.data.cells import ONLY_SHEET
 from torchlsm.data.counts import MISSING_WORDS, parse_numbers
 from torchlsm.data.files import local_path
 from torchlsm.data.labels import as_labels, distinct_labels
@@ -33,6 +36,9 @@ def read_node_table(
             f"{records.where(0)} looks like data, not column names; add a header, or say which "
             "it is with the header option."
         )
+    for note in records.notes:
+        if note.startswith(ONLY_SHEET):  # a DataFrame has no notes in which to say so
+            warnings.warn(note, stacklevel=2)
     records.check_width()
     codes, text = records.text(0)
     check_intact(text)

@@ -151,7 +151,7 @@ class Records:
 
     def text(self, position: int) -> tuple[np.ndarray, pd.Index]:
         """A column without gaps, as a code for each row and the text of each code."""
-        codes, values = pd.factorize(self.rows.iloc[:, position])
+        codes, values = pd.factorize(self.rows.iloc[:, position].values)
         text = as_labels(values)
         empty = np.append(text == "", True)[codes]  # a missing value has the code -1
         if empty.any():

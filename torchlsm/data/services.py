@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from torchlsm.data.labels import matching
 from torchlsm.data.network import EgoNetwork
 
 _PLACEHOLDER = (
@@ -22,7 +23,7 @@ def likely_service_numbers(network: EgoNetwork) -> pd.Series:
     half = len(network.egos) / 2
     well_above = max(3 * degrees.median(), 1.5 * degrees.where(degrees <= half, 0).max())
     is_hub = (shared > half) & (shared >= well_above)
-    is_suspect = is_hub | shared.index.str.fullmatch(_PLACEHOLDER, case=False)
+    is_suspect = is_hub | matching(shared.index, f"(?i){_PLACEHOLDER}")
     return shared[is_suspect].sort_values(ascending=False, kind="stable")
 
 
