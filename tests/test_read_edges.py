@@ -260,6 +260,7 @@ def test_graph_files(tmp_path, suffix, save):
         ),
         ("when,x,y\n2020-01-01 10:00,A,B\n", {}, "'when' holds times.* source and target"),
         ("k,x,y\n" + "".join(f"{k},A,B\n" for k in range(5)), {}, "holds row numbers"),
+        ("other,direction\n1,Incoming\n", {}, "holds directions"),
         (",A,B\nA,0,1\nB,1,0\n", {}, "use read_matrix"),
         ("A B\nC D\n", {}, "separator option"),
         ("from,to\n", {}, "no rows of calls"),

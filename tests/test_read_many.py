@@ -80,6 +80,7 @@ def test_a_call_that_both_lines_logged_counts_once(write, ego_column):
     assert ties(net) == {("A", "B"): 4, ("A", "x"): 1}
     assert net.notes[2].startswith("Used 5 of 8 rows")
     assert net.notes[3].startswith("Left out 3 rows that the other line logged too")
+    assert ("ego_column option" in net.notes[-1]) == (ego_column is None)
 
 
 @pytest.mark.parametrize("text", ["user,other\nA,B\nB,A\n", "user,other,direction\nA,B,1\nB,A,2\n"])

@@ -14,6 +14,25 @@ def test_labels_stay_text_and_columns_get_their_types(tmp_path):
     assert table["role"].fillna("missing").tolist() == ["boss", "missing"]
 
 
+def test_decimal_commas_are_numbers_and_codes_are_text(tmp_path):
+    (tmp_path / "nodes.csv").write_text("id;kg;postcode\na;1,200;00184\nb;80,5;20121\n")
+    table = read_node_table(tmp_path / "nodes.csv")
+    assert table.to_dict("list") == {"kg": [1.2, 80.5], "postcode": ["00184", "20121"]}
+
+
+@pytest.mark.parametrize("cell", ["1,200", "1 200", "1.200,5", "#DIV/0!", "about 5"])
+def test_a_cell_that_makes_numbers_text_is_named(tmp_path, cell):
+    (tmp_path / "nodes.csv").write_text(f"id;income\na;7\nb;{cell}\nc;9\n")
+    with pytest.warns(UserWarning, match=f"'income' was read as text because of '{cell}'"):
+        assert list(read_node_table(tmp_path / "nodes.csv")["income"]) == ["7", cell, "9"]
+
+
+def test_points_beside_decimal_commas_are_not_guessed(tmp_path):
+    (tmp_path / "nodes.csv").write_text("id;income\na;1.200\nb;980,5\n")
+    with pytest.warns(UserWarning, match="because of '980,5'"):
+        assert list(read_node_table(tmp_path / "nodes.csv")["income"]) == ["1.200", "980,5"]
+
+
 def test_a_frame_is_relabelled_like_a_call_log():
     frame = pd.DataFrame({"phone": [3331234567, 9], "age": [30, 40]})
     assert read_node_table(frame, phone_region="IT")["age"].to_dict() == {

@@ -189,6 +189,12 @@ def _first_two_columns(records: Records) -> list[int]:
                 f"{'row numbers' if is_serial else 'times'}, not people; name the two ends of a "
                 "call with the source and target options."
             )
+        if name == "direction":
+            raise InputError(
+                f"In {records.origin}, {records.describe(position)} holds directions, not people; "
+                "give every row both ends of its call, and name their columns with the source and "
+                "target options."
+            )
     return [first, first + 1]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from torchlsm.data.assembly import assemble
-from torchlsm.data.calls import Columns
+from torchlsm.data.calls import UNKNOWN, Columns
 from torchlsm.data.ego_list import read_ego_list
 from torchlsm.data.labels import as_labels, numbered
 from torchlsm.data.logs import joined, logged_twice, overlap_notes, read_logs
@@ -94,6 +94,11 @@ def read_edges(
         unit=calls.unit,
     )
     notes += network.notes
+    if egos is None and (calls.logged_by != UNKNOWN).any():
+        notes.append(
+            "Every node was taken as an ego; name the column of tapped lines with the ego_column "
+            "option."
+        )
     if len(absent := excluded.difference(everyone[everyone.isin(excluded)])):
         notes.append(f"The data has no {examples(absent, 10)} to exclude.")
     return replace(network, notes=(*notes, *lookalike_notes(everyone), *service_notes(network)))

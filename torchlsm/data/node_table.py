@@ -12,6 +12,7 @@ from torchlsm.data.labels import as_labels, distinct_labels
 from torchlsm.data.parquet import is_parquet
 from torchlsm.data.records import Records, Source
 from torchlsm.data.spellings import check_intact, respell
+from torchlsm.data.wording import examples
 from torchlsm.errors import InputError
 
 
@@ -54,7 +55,19 @@ def read_node_table(
 
 def _typed(column: pd.Series) -> pd.Series:
     text = as_labels(column)
-    numbers = parse_numbers(text)
-    if (np.isnan(numbers) == text.str.casefold().isin({"", *MISSING_WORDS})).all():
-        return pd.Series(numbers, column.index)
+    is_missing = text.str.casefold().isin({"", *MISSING_WORDS})
+    # 1,200 alone could be either; beside 980,5 the comma is a decimal one.
+    has_decimal_comma = text.str.fullmatch(r"-?\d+,(\d\d?|\d{4,})").any()
+    has_decimal_comma &= not text.str.contains(".", regex=False).any()  # 1.200 may be thousands
+    numbers = parse_numbers(text.str.replace(",", ".") if has_decimal_comma else text)
+    is_code = text.str.fullmatch(r"0\d+|\+\d{7,}").any()  # a postcode or a phone number
+    if not is_code:
+        if not (unread := np.isnan(numbers) & ~is_missing).any():
+            return pd.Series(numbers, column.index)
+        if text[~is_missing].str.fullmatch(r"-?\d[\d,' ]*(\.\d+)?|[\d.]+,\d+").mean() > 0.5:
+            warnings.warn(
+                f"The column {column.name!r} was read as text because of {examples(text[unread])}; "
+                "if it holds numbers, write them in plain digits, and NA where one is missing.",
+                stacklevel=2,
+            )
     return pd.Series(text.where(text != ""), column.index)
