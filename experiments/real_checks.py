@@ -1,11 +1,10 @@
 """On the real networks: time of the default fit, its alter degrees, and the quadrature's error."""
 
-import time
-
 import numpy as np
 
 import torchlsm as lsm
 from experiments.datasets import peer_case, real
+from experiments.timing import timed
 
 
 def degree_distance(fit, draws=50):
@@ -26,12 +25,7 @@ def largest_move(fit, **fineness):
 
 
 def timed_fit(network):
-    seconds = []
-    for _ in range(3):
-        start = time.perf_counter()
-        fit = lsm.fit(network)
-        seconds.append(time.perf_counter() - start)
-    return fit, np.median(seconds)
+    return timed(lambda: lsm.fit(network), repeats=3)
 
 
 if __name__ == "__main__":

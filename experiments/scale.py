@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import resource
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import torchlsm as lsm
 from experiments.datasets import data_path
+from experiments.timing import peak_gigabytes
 
 SPREAD, MEAN_DEGREE = 3.0, 10
 
@@ -79,11 +79,6 @@ CASES = {
     "1e6": lambda device: simulated(10**6, device),
     "investigation": investigation,
 }
-
-
-def peak_gigabytes():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
 if __name__ == "__main__":

@@ -147,3 +147,14 @@ def test_assign_refuses_an_indefinite_covariance_and_changes_nothing():
     with pytest.raises(lsm.InputError, match="positive definite"):
         model.z.assign_(np.zeros((6, 2)), [[1, 2], [2, 1]])
     assert model.elbo() == before
+
+
+def test_reduced_matmul_precision_is_suspended_and_put_back(device):
+    model = lsm.LatentSpaceModel(lsm.simulate(64, 2000)[0]).float().to(device)
+    full = model.elbo()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        assert_close(model.elbo(), full, rtol=1e-6, atol=0)
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")

@@ -15,13 +15,15 @@ from torchlsm.errors import InputError
 from torchlsm.inference.calibration import MAX_SAMPLED_PAIRS, Calibration, calibrate_posterior
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.restarts import fit_variational
-from torchlsm.model.module import LatentSpaceModel, check_network, smallest_degree
+from torchlsm.model.module import LatentSpaceModel, as_terms, check_network, smallest_degree
 from torchlsm.model.options import ModelOptions, check_whole
 from torchlsm.model.terms import Activity
+from torchlsm.pairs.precision import full_precision
 from torchlsm.progress import Progress
 from torchlsm.result import Fit
 
 
+@full_precision()
 def fit(
     network: EgoNetwork,
     dim: int = ModelOptions.dim,
@@ -66,9 +68,7 @@ def fit(
     if not (published or network.alters) and len(network.egos) ** 2 / 2 > MAX_SAMPLED_PAIRS:
         options.setdefault("prior_scale", "learn")  # so many nodes overflow a unit prior
     # The caller's modules are copied, so that no fit changes them or another fit.
-    terms, options = copy.deepcopy(
-        ([terms] if isinstance(terms, nn.Module) else list(terms), options)
-    )
+    terms, options = copy.deepcopy((as_terms(terms), options))
     if _switch("activity", activity, published) and Activity not in map(type, terms):
         terms.insert(0, Activity())
     calibration = calibrate if isinstance(calibrate, Calibration) else None

@@ -109,7 +109,7 @@ def _combinations(options: dict[str, Any]) -> dict[str, dict[str, Any]]:
         return name != "terms" or any(isinstance(one, list | tuple) for one in value)
 
     varied = {name: value for name, value in options.items() if varies(name, value)}
-    models = {}
+    models: dict[str, dict[str, Any]] = {}
     for values in itertools.product(*varied.values()):
         own = dict(zip(varied, values, strict=True))
         label = ", ".join(f"{name}={value}" for name, value in own.items()) or "model"

@@ -32,7 +32,7 @@ def to_arviz(posterior: Posterior, positions: np.ndarray) -> Any:
         name: value.unflatten(0, (-1, posterior.chain_count)).transpose(0, 1).numpy()
         for name, value in draws.items()
     }
-    labels = {
+    labels: dict[str, Any] = {
         "coords": {
             "ego": list(model.network.egos),
             "axis": [f"z{axis + 1}" for axis in range(positions.shape[1])],

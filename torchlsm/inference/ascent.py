@@ -22,11 +22,8 @@ def ascend(
     max_passes: int,
     tick: Callable[[], object] = lambda: None,
 ) -> tuple[Values, Ascent]:
-    """Maximise over the parameters named in ``starts``. A user's weights allow one start only."""
-    layout, batched = (
-        Layout({name: start[0] for name, start in starts.items()}),
-        own_parameters(model),
-    )
+    """Maximise over the parameters in ``starts``; for several starts, all ``own_parameters``."""
+    layout = Layout({name: start[0] for name, start in starts.items()})
     events = max(1.0, sum(block.ties.total for block in model.blocks))
     curvature = {name: torch.full_like(start[0], events) for name, start in starts.items()}
     scaled = {}
@@ -53,9 +50,10 @@ def ascend(
         return values
 
     def elbo(values: Values) -> Tensor:
-        own = change_units(values, 1).items()
-        values = {name: value if name in batched else value[0] for name, value in own}
-        return functional_call(model, values, tie_weights=False)
+        batch = next(iter(values.values())).shape[:1]
+        if batch == (1,):  # without its batch axis, one start mixes freely with the other tensors
+            values = {name: value[0] for name, value in values.items()}
+        return functional_call(model, change_units(values, 1), tie_weights=False).view(batch)
 
     problem = (
         layout.with_gradient(elbo),

@@ -2,14 +2,18 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from torchlsm.inference.flat import Layout
+from torchlsm.limits import MAX_DENSE_CELLS
 from torchlsm.model.block import Moments, Values
 from torchlsm.model.factors import Effects
 from torchlsm.model.module import LatentSpaceModel
+from torchlsm.model.summation import choose_sum_
+from torchlsm.model.user_terms import FrozenOffset
 
 
 class Density:
@@ -29,6 +33,11 @@ class Density:
         self.model = model = copy.deepcopy(model).float().requires_grad_(False)
         self.addition: Callable[[Values], Tensor] | None = None
         self.blocks = model.blocks[:1] if integrated else model.blocks
+        for block in self.blocks:
+            choose_sum_(block, replace(model.options, pairs="auto"), seed=0, noisy=False)
+        for block in model.blocks:
+            if block.pairs.size <= MAX_DENSE_CELLS:
+                block.offsets = [FrozenOffset(offset, block) for offset in block.offsets]
         factors = model.used_factors
         self.factors = {
             name: factor

@@ -33,7 +33,10 @@ class LocalPosterior(Posterior):
         bool  # whether `mean` is the mode with alters integrated out, or the variational one
     )
 
-    estimator = "each node's own ties, as the network is too large for the full stage; COVERAGE"
+    estimator = (
+        "each node's own ties, as the network is too large for the full stage. In simulations, "
+        "these 95% regions held 84–92% of positions, and coefficients' intervals were too narrow"
+    )
 
     @classmethod
     def at_variational_means(cls, model: LatentSpaceModel) -> Self:

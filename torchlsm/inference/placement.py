@@ -1,6 +1,7 @@
 """Positions for alters that were not in a fit, with everything else held where the fit left it."""
 
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,7 +31,7 @@ def place_alters(posterior: Posterior, newcomers: EgoNetwork) -> tuple[Tensor, T
         old.encoder and old.encoder.encodes_alters
     ):
         raise InputError("Your own term or encoder knows only the fit's alters; fit again instead.")
-    options = asdict(old.options) | {
+    options: dict[str, Any] = asdict(old.options) | {
         "min_degree": 0,
         "pairs": "tiles",
         "prior_scale": old.w.prior_variance**0.5,

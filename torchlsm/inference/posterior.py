@@ -52,7 +52,7 @@ class Posterior:
         return self.states(n, self.model.generator(0), alters)
 
     def averaged(self, alters: bool) -> Iterator[Moments]:
-        """The batches over which a tie's probability is averaged; for the paper, the means alone."""
+        """The batches over which a tie's probability is averaged; for the paper, the means."""
         if self.model.options.preset == "paper" and type(self) is Posterior:
             return iter([Moments(self.centre()).as_batch()])
         return map(Moments, self.summary_states(alters))

@@ -22,7 +22,7 @@ _SEARCH_TOLERANCE = 0.1
 _FINAL_TOLERANCE = 1e-7
 # A large network stays in float32, and stops when nodes move by about a hundredth of their spread.
 _LARGE_PAIRS = 2_000_000
-_TOLERANCE_PER_NODE = 3e-5
+_TOLERANCE_PER_NODE = 1e-5
 _NUMBERS_AT_ONCE = 2**20  # parameters in one batch of restarts
 
 

@@ -14,9 +14,9 @@ from torchlsm.data.network import EGO_BLOCK, Ties
 from torchlsm.model.factors import trace
 from torchlsm.model.families import Family
 from torchlsm.model.loadings import Loading
-from torchlsm.pairs.problem import PairSet, Summand
+from torchlsm.pairs.problem import Index, PairSet, PairSum, Summand, keep
 from torchlsm.pairs.ties import TieList
-from torchlsm.pairs.tiles import tile_sum
+from torchlsm.pairs.tiles import dense_arguments, tile_sum
 
 Values = dict[str, Tensor]
 INTERCEPTS = {EGO_BLOCK: "alpha", "alter": "beta", "outgoing": "beta", "incoming": "beta_in"}
@@ -25,7 +25,7 @@ INTERCEPTS = {EGO_BLOCK: "alpha", "alter": "beta", "outgoing": "beta", "incoming
 class Offset(Protocol):
     """A deterministic addition to η, from row and column indices."""
 
-    def __call__(self, row: Tensor, column: Tensor) -> Tensor: ...
+    def __call__(self, row: Index, column: Index, /) -> Tensor: ...
 
     def weights(self) -> list[Tensor]: ...
 
@@ -79,7 +79,7 @@ class Block(nn.Module):
         self.ties = TieList(sparse.triu(counts, k=1) if symmetric else counts, column_weight)
         self.pairs = PairSet(ties.hidden, within, symmetric, column_weight)
         self.method = "tiles"
-        self.pair_sum: Callable[[PairSet, Summand], Tensor] = tile_sum
+        self.pair_sum: PairSum = tile_sum
         self._loadings = nn.ModuleList()
         self.offsets: list[Offset] = []
         # Distinct ties per node; a merged column is counted as one of its alters.
@@ -99,6 +99,11 @@ class Block(nn.Module):
 
     def add(self, *loadings: Loading) -> None:
         self._loadings.extend(loadings)
+        ties = self.ties
+        for one in loadings:
+            if one.pair_mean:
+                design = one.at_pairs(ties.row[None], ties.column[None])[:, 0]
+                keep(one, tie_total=(design @ (ties.count * ties.weight)).numpy())
 
     @property
     def varies_by_pair(self) -> bool:
@@ -122,9 +127,11 @@ class Block(nn.Module):
             total = total - ties.total * trace(spread)
         parameters = self.family_parameters(mean)
         row, column = ties.row[None], ties.column[None]
-        if self.varies_by_pair:
-            added = self._pair_offset(Moments(mean), row, column)
-            total = total + (added * (ties.count * ties.weight)).sum((-2, -1))
+        for one in self.loadings:
+            if one.pair_mean:
+                total = total + mean[one.factor] @ one.tie_total
+        for offset in self.offsets:
+            total = total + offset(row, column)[0] @ (ties.count * ties.weight)
         if family.log_base:
             base = family.log_base(ties.distinct_count[None], **parameters)
             total = total + (base * ties.distinct_weight).sum((-2, -1))
@@ -141,10 +148,7 @@ class Block(nn.Module):
 
     def predictor(self, values: Values, columns: slice = slice(None)) -> Tensor:
         """η for every row against a run of columns, as (..., rows, columns)."""
-        device = values["z"].device
-        row = torch.arange(self.pairs.n_rows, device=device)
-        column = torch.arange(*columns.indices(self.pairs.n_columns), device=device)
-        return self.summand(Moments(values)).argument(row[:, None], column[None, :])
+        return dense_arguments(self.summand(Moments(values)), columns)
 
     def tie_probability(self, eta: Tensor, values: Values) -> Tensor:
         return self.family.tie_probability(eta, **self.family_parameters(values))
@@ -205,19 +209,21 @@ class Block(nn.Module):
             self.family.exponential,
         )
 
-    def _pair_offset(self, moments: Moments, row: Tensor, column: Tensor) -> Tensor:
+    def _pair_offset(self, moments: Moments, row: Index, column: Index) -> Tensor:
         """The mean plus half the variance of everything that belongs to neither end alone."""
         coefficients, designs = [], []
         for one in self.loadings:
             if one.pair_mean:
                 coefficients.append(moments.mean[one.factor])
-                designs.append(one.at_pairs(row, column, power=1))
+                designs.append(one.at_pairs(row, column))
             if one.pair_variance and moments.spread:
                 coefficients.append(moments.spread[one.factor] / 2)
-                designs.append(one.at_pairs(row, column, power=2))
+                designs.append(designs[-1].square() if one.pair_mean else one.at_pairs(row, column))
         parts: list[Tensor | None] = [offset(row, column) for offset in self.offsets]
         if designs:
-            parts.append(torch.tensordot(torch.cat(coefficients, -1), torch.cat(designs), dims=1))
+            design = torch.cat(designs)
+            total = torch.cat(coefficients, -1) @ design.flatten(1)
+            parts.append(total.unflatten(-1, design.shape[1:]))
         return cast(Tensor, _add(parts))
 
 

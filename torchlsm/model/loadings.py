@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchlsm.pairs.problem import keep
+from torchlsm.pairs.problem import Index, at_ends, keep
 
 
 class Loading(nn.Module):
     """Adds nothing; subclasses fill in the parts that they have."""
 
+    tie_total: Tensor  # Σ y·design, which the block adds if `pair_mean`
     pair_mean = False  # whether `at_pairs` adds to the mean of η …
     pair_variance = False  # … and to its variance
     singles_out_columns = False  # whether columns with equal ties may still differ
@@ -28,8 +29,12 @@ class Loading(nn.Module):
     def at_columns(self, value: Tensor, power: int) -> Tensor | None:
         return None
 
-    def at_pairs(self, row: Tensor, column: Tensor, power: int) -> Tensor:
-        """The design that belongs to neither end alone, as (K, *shape of the indices)."""
+    def at_pairs(self, row: Index, column: Index) -> Tensor:
+        """The design that belongs to neither end alone, as (K, *shape of the pairs).
+
+        With ``pair_mean`` it multiplies the means, and its square the variances. Otherwise it
+        multiplies the variances as it is.
+        """
         raise NotImplementedError
 
 
@@ -66,49 +71,42 @@ class NodeFeatures(Loading):
     def at_columns(self, value: Tensor, power: int) -> Tensor | None:
         return None if self.columns is None else value @ self.columns**power
 
-    def at_pairs(self, row: Tensor, column: Tensor, power: int) -> Tensor:
+    def at_pairs(self, row: Index, column: Index) -> Tensor:
         # (x_i + x_j)² has a cross term.
         assert self.rows is not None
         assert self.columns is not None
-        return 2 * self.rows[:, row] * self.columns[:, column]
+        return torch.mul(*at_ends(2 * self.rows, row, self.columns, column))
 
 
-class PairFeature(Loading):
-    """One coefficient times a feature x_ij of the pair."""
+class TableFeature(Loading):
+    """One coefficient times a table's entry for the pair."""
 
-    pair_mean = pair_variance = singles_out_columns = True
-
-    def feature(self, row: Tensor, column: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def at_pairs(self, row: Tensor, column: Tensor, power: int) -> Tensor:
-        return self.feature(row, column)[None] ** power
-
-
-class TableFeature(PairFeature):
     table: Tensor
+    pair_mean = pair_variance = singles_out_columns = True
 
     def __init__(self, factor: str, table: np.ndarray) -> None:
         super().__init__(factor)
         keep(self, table=table)
 
-    def feature(self, row: Tensor, column: Tensor) -> Tensor:
-        return self.table[row, column]
+    def at_pairs(self, row: Index, column: Index) -> Tensor:
+        return self.table[row, column][None]
 
 
-class MatchFeature(PairFeature):
-    """``levels[1]`` where the two nodes have the same code, else ``levels[0]``."""
+class MatchFeature(Loading):
+    """One coefficient times ``levels[1]`` if the nodes have the same code, else ``levels[0]``."""
 
     row_code: Tensor
     column_code: Tensor
-    levels: Tensor
+    pair_mean = pair_variance = singles_out_columns = True
 
     def __init__(
         self, factor: str, rows: np.ndarray, columns: np.ndarray, levels: np.ndarray
     ) -> None:
         super().__init__(factor)
-        keep(self, row_code=rows, column_code=columns, levels=levels)
+        # Codes as floats compare straight into a float tile, with no pass to convert it.
+        keep(self, row_code=rows * 1.0, column_code=columns * 1.0)
+        self.different, self.gap = float(levels[0]), float(levels[1] - levels[0])
 
-    def feature(self, row: Tensor, column: Tensor) -> Tensor:
-        same = self.row_code[row] == self.column_code[column]
-        return torch.where(same, self.levels[1], self.levels[0])
+    def at_pairs(self, row: Index, column: Index) -> Tensor:
+        same = torch.sub(*at_ends(self.row_code, row, self.column_code, column)).eq_(0)
+        return same.mul_(self.gap).add_(self.different)[None]

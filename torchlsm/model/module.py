@@ -27,6 +27,7 @@ from torchlsm.model.starts import start_
 from torchlsm.model.summation import choose_sum_
 from torchlsm.model.terms import BuiltInTerm
 from torchlsm.model.user_terms import Term
+from torchlsm.pairs.precision import full_precision
 
 LEAST_LEARNED_SCALE = 0.5  # on sparse networks, σ can otherwise shrink the whole map to a point
 FAMILY_PRIOR_SCALE = 3.0  # of the Gaussian prior around each family parameter's starting value
@@ -88,11 +89,8 @@ class LatentSpaceModel(nn.Module):
         self.coefficients = Coefficients()
         self.encoder = None if encoder is None else Encoder(encoder, features, network, dim)
         self._add_positions_and_intercepts()
-        self.terms = nn.ModuleList()
-        for term in [terms] if isinstance(terms, BuiltInTerm | Term) else terms:
-            if not isinstance(term, BuiltInTerm | Term):
-                raise InputError(f"{term!r} is no term; give Activity(), a covariate or a Term.")
-            self.terms.append(term.double())
+        self.terms = nn.ModuleList(checked := as_terms(terms)).double()
+        for term in checked:
             term.attach(self)
         for block in self.blocks:
             choose_sum_(block, self.options, seed)
@@ -143,6 +141,7 @@ class LatentSpaceModel(nn.Module):
         means |= {name: factor.mean for name, factor in factors if name not in means}
         return Moments(means, {name: factor.spread for name, factor in factors})
 
+    @full_precision()
     def elbo(self) -> Tensor:
         """The Jensen lower bound on the log evidence, differentiable once."""
         moments = self.moments()
@@ -291,6 +290,15 @@ class LatentSpaceModel(nn.Module):
             block.add(Intercept(name))
         if not self.network.alters:
             self.add_factor("beta", Effects(0.0, *options.beta_prior))
+
+
+def as_terms(terms: Any) -> list[BuiltInTerm | Term]:
+    """One term or several, as a list."""
+    listed = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
+    for term in listed:
+        if not isinstance(term, BuiltInTerm | Term):
+            raise InputError(f"{term!r} is no term; give Activity(), a covariate or a Term.")
+    return listed
 
 
 def check_network(network: EgoNetwork) -> None:

@@ -53,7 +53,9 @@ def make_quadrature(
     if ALTER_ACTIVITY_SCALE in values:
         # The margin leaves room for the scale to grow while these nodes are in use.
         scale = 1.2 * float(values[ALTER_ACTIVITY_SCALE].detach().max().exp())
-        step = min(1.0, _ACTIVITY_SPACING / scale) / max(density, 1)
+        # Ties saturate, but each further event narrows an alter's activity.
+        spacing = _ACTIVITY_SPACING if model.family.binary else 1.5 / math.sqrt(top_degree + 3)
+        step = min(1.0, spacing / scale) / max(density, 1)
         # Active alters are the ones that get seen, so the upper tail matters more.
         tilt = min(scale, 2) if model.options.min_degree else 0
         low, high = (-3.7 + tilt / 2) * reach, (3.7 + tilt / 2) * reach
@@ -73,8 +75,8 @@ def make_quadrature(
     )
     narrowest = (2 * top_degree + prior_scale**-2) ** -0.5
     spacing = min(max(min(2 * narrowest, 0.5), _FINEST_SPACING[dim]), prior_scale) / density
-    steps = math.ceil(radius / spacing)
-    axis = spacing * torch.arange(-steps, steps + 1, device=egos.device).double()
+    half = math.ceil(radius / spacing)
+    axis = spacing * torch.arange(-half, half + 1, device=egos.device).double()
     grid = torch.stack(torch.meshgrid(*[axis] * dim, indexing="ij"), -1).reshape(-1, dim)
     cells = (grid.norm(dim=-1) <= radius).nonzero()[:, 0]
     log_cell = dim * math.log(spacing / (prior_scale * math.sqrt(2 * math.pi)))

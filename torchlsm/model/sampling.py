@@ -80,7 +80,7 @@ def _draw(
 def _nearby(
     block: Block, summand: Summand, generator: torch.Generator
 ) -> list[tuple[Tensor, Tensor]]:
-    """The ties of one state without visiting every pair; nothing if the block does not suit that."""
+    """The ties of one state without visiting every pair; nothing if the block is unsuited."""
     if block.varies_by_pair or type(block.family) not in FAMILIES.values():
         return []
     like, pairs = summand.rows, block.pairs

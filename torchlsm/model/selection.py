@@ -122,7 +122,9 @@ class Exposure:
         self, model: LatentSpaceModel, quadrature: Quadrature, values: Values, offsets: Tensor
     ) -> None:
         self.model, self.quadrature = model, quadrature
-        egos, nodes = values["z"], quadrature.positions.to(values["z"])
+        # A strict rule leaves a small chance of being seen, as the difference of two large ones.
+        egos = values["z"].double() if model.options.min_degree > 2 else values["z"]
+        nodes = quadrature.positions.to(egos)
         log_scale = values.get(ALTER_ACTIVITY_SCALE, egos.new_zeros(egos.shape[:-2]))
         self.activities = log_scale.exp()[..., None] * quadrature.activities.to(egos)
         nearness = 2 * egos @ nodes.T - nodes.square().sum(-1)
@@ -163,8 +165,6 @@ class Exposure:
             factor = self.activities.exp()[..., None, :, None]
         else:
             odds, factor = self._hazard_by_ego.clamp(max=_SURE).expm1(), self.hazard.new_ones(())
-        if min_degree > 2:
-            odds, factor = odds.double(), factor.double()
         ending_here, total = odds, odds.sum(-3) * factor
         for count in range(2, min_degree):
             before = F.pad(ending_here.cumsum(-3)[..., :-1, :, :], (0, 0, 0, 0, 1, 0))

@@ -4,6 +4,7 @@ from torchlsm.errors import InputError
 from torchlsm.model.block import Block
 from torchlsm.model.options import ModelOptions
 from torchlsm.pairs import mesh
+from torchlsm.pairs.problem import PairSum
 from torchlsm.pairs.sampled import PARTNERS, SampledSum
 from torchlsm.pairs.tiles import tile_sum
 
@@ -14,16 +15,24 @@ _SAMPLING_PENALTY = 20
 _LAYERS = 45
 
 
-def choose_sum_(block: Block, options: ModelOptions, seed: int) -> None:
-    """Set ``block.pair_sum`` and ``block.method`` as asked, or by cost for ``"auto"``."""
-    method = _cheapest(block, options) if options.pairs == "auto" else options.pairs
+def choose_sum_(block: Block, options: ModelOptions, seed: int, noisy: bool = True) -> None:
+    """Set ``block.pair_sum`` and ``block.method`` as asked, or by cost for ``"auto"``.
+
+    Without ``noisy``, the choice by cost leaves sampling out.
+    """
+    method = _cheapest(block, options, noisy) if options.pairs == "auto" else options.pairs
     if method == "mesh" and not _fits_mesh(block, options):
         raise InputError(
             f"The mesh needs dim ≤ {mesh.MAX_DIM} and no term that depends on both nodes of a "
             "pair; use pairs='tiles' or pairs='sampled'."
         )
     block.method = method
-    block.pair_sum = {"tiles": tile_sum, "mesh": mesh.mesh_sum, "sampled": SampledSum(seed)}[method]
+    sums: dict[str, PairSum] = {
+        "tiles": tile_sum,
+        "mesh": mesh.mesh_sum,
+        "sampled": SampledSum(seed),
+    }
+    block.pair_sum = sums[method]
 
 
 def _fits_mesh(block: Block, options: ModelOptions) -> bool:
@@ -31,16 +40,13 @@ def _fits_mesh(block: Block, options: ModelOptions) -> bool:
     return options.dim <= mesh.MAX_DIM and not paired
 
 
-def _cheapest(block: Block, options: ModelOptions) -> str:
+def _cheapest(block: Block, options: ModelOptions, noisy: bool) -> str:
     pairs, dim = block.pairs, options.dim
     copies = 2 if pairs.symmetric else 1
-    costs = {
-        "tiles": pairs.n_rows * pairs.n_columns / copies,
-        "sampled": max(pairs.n_rows, pairs.n_columns)
-        * PARTNERS
-        * _SAMPLED_PAIR
-        * _SAMPLING_PENALTY,
-    }
+    costs = {"tiles": pairs.n_rows * pairs.n_columns / copies}
+    if noisy:
+        sampled = max(pairs.n_rows, pairs.n_columns) * PARTNERS
+        costs["sampled"] = sampled * _SAMPLED_PAIR * _SAMPLING_PENALTY
     layered = len(list(block.loadings)) > 1 and not block.family.exponential
     # A learned σ is unknown here; sparse networks tend to reach about 3.
     width = 9 * (3.0 if options.prior_scale == "learn" else options.scale) + 6

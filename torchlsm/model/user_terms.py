@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from torchlsm.errors import InputError
-from torchlsm.model.block import Block
+from torchlsm.model.block import Block, Offset
 from torchlsm.model.terms import chosen_blocks
+from torchlsm.pairs.problem import Index, at_ends
+from torchlsm.pairs.tiles import strips
 
 if TYPE_CHECKING:
     from torchlsm.model.module import LatentSpaceModel
@@ -45,13 +47,16 @@ class TermOffset:
 
     def __init__(self, term: Term, block: Block, directed: bool) -> None:
         self.term, self.directed, self.rows_send = term, directed, block.rows_send
-        self.first_column = 0 if block.pairs.within else block.pairs.n_rows
+        self.pairs = block.pairs
 
     def weights(self) -> list[Tensor]:
         return list(self.term.parameters())
 
-    def __call__(self, row: Tensor, column: Tensor) -> Tensor:
-        row, column = torch.broadcast_tensors(row, column + self.first_column)
+    def __call__(self, rows: Index, columns: Index) -> Tensor:
+        pairs, device = self.pairs, self.pairs.hidden_row.device
+        row, column = (torch.arange(n, device=device) for n in (pairs.n_rows, pairs.n_columns))
+        column += 0 if pairs.within else pairs.n_rows
+        row, column = torch.broadcast_tensors(*at_ends(row, rows, column, columns))
         ends = (row.flatten(), column.flatten())[:: 1 if self.rows_send else -1]
         values = self.term(*ends)
         if not self.directed:
@@ -62,3 +67,17 @@ class TermOffset:
                 f"{row.numel()} pairs gave shape {tuple(values.shape)}."
             )
         return values.reshape(row.shape)
+
+
+class FrozenOffset:
+    """An offset whose weights will not change, worked out once for every pair of its block."""
+
+    def __init__(self, offset: Offset, block: Block) -> None:
+        runs = strips(block.pairs.n_rows, block.pairs.n_columns, block.ties.count)
+        self.table = torch.cat([offset(slice(None), strip).detach() for strip in runs], 1)
+
+    def weights(self) -> list[Tensor]:
+        return []
+
+    def __call__(self, row: Index, column: Index) -> Tensor:
+        return self.table[row, column]

@@ -13,6 +13,9 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+# A pair of slices means a whole tile; a pair of two-dimensional tensors is broadcast.
+Index = Tensor | slice
+
 
 @dataclass
 class Summand:
@@ -25,7 +28,7 @@ class Summand:
     precision: Tensor  # P, (..., D, D)
     function: Callable[[Tensor], Tensor]  # f, elementwise, with f(−∞) = 0
     slope: Callable[[Tensor], Tensor] | None = None  # f′; None leaves it to autograd
-    extra: Callable[[Tensor, Tensor], Tensor] | None = None  # from row and column indices
+    extra: Callable[[Index, Index], Tensor] | None = None  # from rows and columns
     captured: Sequence[Tensor] = ()  # what `function` and `extra` depend on
     exponential: bool = False  # whether f is exp
 
@@ -64,6 +67,15 @@ def take(values: Tensor, index: Tensor) -> Tensor:
     """``values[..., index]``, whose gradient is several times slower."""
     flat = index.reshape(-1).expand(*values.shape[:-1], -1)
     return values.gather(-1, flat).view(*values.shape[:-1], *index.shape)
+
+
+def at_ends(
+    of_rows: Tensor, row: Index, of_columns: Tensor, column: Index
+) -> tuple[Tensor, Tensor]:
+    """Values (..., n) of each pair's two nodes, shaped to broadcast."""
+    if isinstance(row, slice):
+        return of_rows[..., row, None], of_columns[..., None, column]
+    return of_rows[..., row], of_columns[..., column]
 
 
 def pick(offset: Tensor, index: Tensor) -> Tensor:
@@ -119,6 +131,9 @@ class PairSet(nn.Module):
         if self.symmetric:
             return mask.triu(1)
         return mask.fill_diagonal_(False) if self.within else mask
+
+
+PairSum = Callable[[PairSet, Summand], Tensor]
 
 
 def keep(module: nn.Module, **arrays: np.ndarray | None) -> None:

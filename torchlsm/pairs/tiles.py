@@ -27,21 +27,23 @@ def tile_sum(pairs: PairSet, summand: Summand) -> Tensor:
         captured_gradients = [torch.zeros_like(tensor) for tensor in captured]
         for n_rows, strip, argument in _tiles(pairs, left, right):
             weight = None if pairs.weight is None else pairs.weight[strip]
-            if captured:
-                with torch.enable_grad():
-                    argument.requires_grad_()
-                    full = _with_extra(summand, argument, strip)
-                    part = _total(summand.function(full), weight)
-                    slope, *parts = torch.autograd.grad(
-                        part.sum(), [argument, *captured], materialize_grads=True
-                    )
-                slope = slope if weight is None else slope / weight
+            with torch.set_grad_enabled(bool(captured)):
+                extra = summand.extra and summand.extra(slice(0, n_rows), strip)
+            if extra is not None:
+                argument += extra
+            with torch.set_grad_enabled(bool(captured)):  # for a function with parameters
+                part = _total(summand.function(argument), weight)
+            slope = summand.first_derivative(argument) if differentiate else argument
+            outputs = [(part, torch.ones_like(part))] if part.requires_grad else []
+            if extra is not None and extra.requires_grad:
+                outputs.append(
+                    (extra, (slope if weight is None else slope * weight).sum_to_size(extra.shape))
+                )
+            if outputs:
+                tensors, upstream = zip(*outputs, strict=True)
+                parts = torch.autograd.grad(tensors, captured, upstream, materialize_grads=True)
                 for gradient, increment in zip(captured_gradients, parts, strict=True):
                     gradient += increment
-            else:
-                argument = _with_extra(summand, argument, strip)
-                part = _total(summand.function(argument), weight)
-                slope = summand.first_derivative(argument) if differentiate else argument
             value += part
             if differentiate:
                 row_sums[..., :n_rows] += weighted[..., strip] @ slope.mT
@@ -88,8 +90,18 @@ def tile_arguments(pairs: PairSet, summand: Summand) -> Iterator[tuple[slice, Te
 
     A symmetric block's tiles stop at the last row that has a pair in the strip.
     """
-    for _, strip, argument in _tiles(pairs, *_augment(summand)):
-        yield strip, _with_extra(summand, argument, strip)
+    for n_rows, strip, argument in _tiles(pairs, *_augment(summand)):
+        yield (
+            strip,
+            argument + summand.extra(slice(0, n_rows), strip) if summand.extra else argument,
+        )
+
+
+def dense_arguments(summand: Summand, columns: slice) -> Tensor:
+    """The argument of f for every row against ``columns``, unmasked and under plain autograd."""
+    left, right = _augment(summand)
+    argument = left.mT @ right[..., columns]
+    return argument + summand.extra(slice(None), columns) if summand.extra else argument
 
 
 def strips(n_rows: int, n_columns: int, like: Tensor, batch: int = 1) -> Iterator[slice]:
@@ -127,14 +139,6 @@ def _tiles(pairs: PairSet, left: Tensor, right: Tensor) -> Iterator[tuple[int, s
             cells = pairs.hidden_row[hidden] * width + (pairs.hidden_column[hidden] - strip.start)
             argument.flatten(-2).index_fill_(-1, cells, -torch.inf)
         yield n_rows, strip, argument
-
-
-def _with_extra(summand: Summand, argument: Tensor, strip: slice) -> Tensor:
-    if summand.extra is None:
-        return argument
-    rows = torch.arange(argument.shape[-2], device=argument.device)
-    columns = torch.arange(strip.start, strip.stop, device=argument.device)
-    return argument + summand.extra(rows[:, None], columns[None, :])
 
 
 def _total(values: Tensor, weight: Tensor | None) -> Tensor:

@@ -1,0 +1,140 @@
+"""Selection and the integral over alters, against brute force on other nodes."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch.testing import assert_close
+
+import torchlsm as lsm
+from tests.networks import jitter, random_network
+from torchlsm.inference import integration
+from torchlsm.inference.integration import AlterIntegral
+from torchlsm.model import selection
+from torchlsm.model.quadrature import make_quadrature
+from torchlsm.model.selection import AlterKinds, log_seen
+from torchlsm.pairs.softplus import shifted_softplus_sums
+
+
+def one_state(model):
+    values = {name: mean.clone() for name, mean in model.moments().detach().mean.items()}
+    values = {name: values[name] for name in values if name not in model.per_alter}
+    return values | {"alter_activity_log_scale": torch.tensor(-0.2, dtype=torch.float64)}
+
+
+def brute_force(model, values):
+    """For each alter: log ∫ p(ties), log P(seen), and the posterior mean of (w, b)."""
+    network, family = model.network, model.family
+    sizes = (70, 16) if family.binary else (200, 100)  # counts make narrower posteriors
+    rules = [map(torch.tensor, np.polynomial.hermite_e.hermegauss(size)) for size in sizes]
+    (axis, weights), (levels, level_weights) = rules
+    nodes = torch.cartesian_prod(axis, axis, levels * values["alter_activity_log_scale"].exp())
+    mass = torch.cartesian_prod(weights, weights, level_weights).prod(1)
+    nodes, mass = nodes[mass > 1e-12], mass[mass > 1e-12] / mass.sum()
+    shared = nodes[:, 2:] - ((nodes[:, None, :2] - values["z"]) ** 2).sum(-1)
+    results = []
+    for k in range(len(network.alters)):
+        log_likelihood, untied = 0, 1
+        for block in model.alter_blocks:
+            ties = network.blocks[block.name]
+            y = torch.tensor(ties.counts[:, [k]].toarray()[:, 0]).double()
+            observed = torch.tensor(~ties.hidden[:, [k]].toarray()[:, 0])
+            eta = shared + values[block.intercept] + values[f"activity_in_{block.name}"]
+            if "covariate_0" in values:
+                eta = eta + values["covariate_0"] @ list(block.loadings)[-1].columns[:, k]
+            if family.binary:
+                y, cost = y.sign(), torch.log1p(eta.exp())
+            else:
+                cost = eta.exp()
+            log_likelihood = log_likelihood + ((y * eta - cost) * observed).sum(1)
+            untied = untied * (-cost * observed).exp()
+        too_few = sum(
+            torch.where(
+                torch.isin(torch.arange(len(y)), torch.tensor(tied)), 1 - untied, untied
+            ).prod(1)
+            for size in range(model.options.min_degree)
+            for tied in itertools.combinations(range(len(y)), size)
+        )
+        joint = mass * log_likelihood.exp()
+        results.append(
+            (joint.sum().log(), (mass * (1 - too_few)).sum().log(), joint @ nodes / joint.sum())
+        )
+    return map(torch.stack, zip(*results, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("family", "directed", "min_degree", "hidden"),
+    [
+        ("bernoulli", False, 0, 0),
+        ("bernoulli", False, 1, 0.1),
+        ("bernoulli", False, 2, 0),
+        ("bernoulli", False, 3, 0),
+        ("bernoulli", True, 2, 0.03),
+        ("poisson", False, 2, 0),
+    ],
+)
+@pytest.mark.parametrize("low_degree", [32, 2])
+def test_the_integral_equals_brute_force(
+    family, directed, min_degree, hidden, low_degree, monkeypatch
+):
+    monkeypatch.setattr(integration, "_LOW_DEGREE", low_degree)
+    network = random_network(5, 9, directed, hidden, seed=3).filter_alters(min_degree)
+    model = jitter(
+        lsm.LatentSpaceModel(network, family=family, terms=[lsm.Activity()], min_degree=min_degree)
+    )
+    values, integral = one_state(model), AlterIntegral(AlterKinds(model))
+    leaves = [value.requires_grad_() for value in values.values()]
+    nodes = make_quadrature(model, values, integral.top_degree, reach=1.3, density=1.5)
+    log_integrals, seen, means = brute_force(model, values)
+    fast, slow = integral.log_likelihood(nodes, values), (log_integrals - seen).sum()
+    assert_close(fast, slow, rtol=0, atol=0.01)
+    gradients = (torch.autograd.grad(one, leaves, materialize_grads=True) for one in (fast, slow))
+    assert_close(*gradients, rtol=0, atol=0.03)
+    assert_close(integral.positions(nodes, values)[0], means[:, :2], rtol=0, atol=0.005)
+    assert_close(integral.activities(nodes, values)[0], means[:, 2], rtol=0, atol=0.01)
+
+
+def test_alters_are_drawn_from_their_posterior():
+    network = random_network(5, 4, hidden=0).filter_alters(1)
+    copies = network.select_alters(np.repeat(np.arange(len(network.alters)), 5000))
+    model = jitter(lsm.LatentSpaceModel(copies, terms=[lsm.Activity()], min_degree=1))
+    values, integral = one_state(model), AlterIntegral(AlterKinds(model))
+    nodes = make_quadrature(model, values, integral.top_degree)
+    drawn = integral.draw(nodes, values, model.generator(0))
+    means, covariances = (part[::5000] for part in integral.positions(nodes, values))
+    assert_close(drawn["w"].view(-1, 5000, 2).mean(1), means, rtol=0, atol=0.03)
+    assert_close(
+        drawn["w"].view(-1, 5000, 2).var(1), covariances.diagonal(0, 1, 2), rtol=0.1, atol=0
+    )
+    expected = integral.activities(nodes, values)[0][::5000]
+    assert_close(drawn["alter_activity"].view(-1, 5000).mean(1), expected, rtol=0, atol=0.04)
+
+
+@pytest.mark.parametrize(("hidden", "tolerance"), [(0, 1e-3), (0.1, 0.02)])
+def test_many_kinds_of_alter_are_interpolated(hidden, tolerance):
+    network = random_network(8, 24, hidden=hidden).filter_alters(1)
+    size = pd.Series(np.random.default_rng(0).normal(size=len(network.alters)), network.alters)
+    terms = [lsm.Activity(), lsm.NodeCovariate("size", size)]
+    model = jitter(lsm.LatentSpaceModel(network, terms=terms, min_degree=1))
+    values, kinds = (
+        one_state(model) | {"covariate_0": torch.tensor([0.8]).double()},
+        AlterKinds(model),
+    )
+    assert len(kinds) > selection.MAX_EXACT_KINDS
+    _, seen, _ = brute_force(model, values)
+    fast = log_seen(kinds, make_quadrature(model, values), values)
+    assert abs(fast - seen.sum()) / len(seen) < tolerance
+
+
+@pytest.mark.parametrize("n", [1, 4, 7])
+def test_the_quartic_shortcut_equals_softplus(n):
+    generator = torch.Generator().manual_seed(0)
+    eta, shifts = (
+        (3 * torch.randn(shape, generator=generator)).double().requires_grad_()
+        for shape in ((2, n, 5), (2, 3))
+    )
+    plain = torch.log1p((eta[:, :, None] + shifts[:, None, :, None]).exp()).sum(1)
+    assert_close(shifted_softplus_sums(eta, shifts), plain)
+    assert torch.autograd.gradcheck(shifted_softplus_sums, (eta, shifts))
