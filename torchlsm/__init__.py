@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from torchlsm.data.simulation import simulate as simulate
     from torchlsm.errors import InputError as InputError
     from torchlsm.fitting import fit as fit
+    from torchlsm.gap.module import MindTheGap as MindTheGap
     from torchlsm.inference.calibration import Calibration as Calibration
     from torchlsm.model.covariates import Homophily as Homophily
     from torchlsm.model.covariates import NodeCovariate as NodeCovariate
@@ -37,6 +38,7 @@ _HOMES = {
     "Homophily": "model.covariates",
     "InputError": "errors",
     "LatentSpaceModel": "model.module",
+    "MindTheGap": "gap.module",
     "NodeCovariate": "model.covariates",
     "PairCovariate": "model.covariates",
     "SharedAlters": "model.covariates",
