@@ -11,7 +11,6 @@ from torchlsm.inference.whitening import Whitening
 _STEP = 0.1  # of the finite differences, in rough standard deviations
 _ROWS_AT_ONCE = 8
 _PRIOR_SHARE = 0.5  # less curvature than this share of the prior's is an artefact of a flat ridge
-_LONGEST_STRETCH = 20.0
 _STIFFNESS = 1e3  # given to rotations, so that the map's orientation holds still
 
 
@@ -24,7 +23,7 @@ def laplace_whitening(density: Density, mode: Tensor) -> Whitening:
     turns = _orthonormal([turn / unit for turn in _rotations(density, mode)], mode).double()
     others = identity - turns @ turns.mT
     stiff = _STIFFNESS * curvature.diagonal().abs().max() * turns @ turns.mT
-    return _whitening(unit, identity, others @ curvature @ others + stiff, _PRIOR_SHARE)
+    return _whitening(unit, identity, others @ curvature @ others + stiff, unit)
 
 
 def collective_whitening(density: Density, point: Tensor) -> Whitening:
@@ -46,12 +45,14 @@ def collective_whitening(density: Density, point: Tensor) -> Whitening:
             moves = [axis.view(value.shape) for axis in axes]
         directions += [_direction(density, point, name, move) / unit for move in moves]
     basis = _orthonormal(directions, point)
-    return _whitening(unit, basis, _curvature(density, point, basis), _LONGEST_STRETCH**-2)
+    return _whitening(unit, basis, _curvature(density, point, basis), density.prior_scales(point))
 
 
-def _whitening(unit: Tensor, basis: Tensor, curvature: Tensor, floor: float) -> Whitening:
+def _whitening(unit: Tensor, basis: Tensor, curvature: Tensor, prior_scales: Tensor) -> Whitening:
     bends, axes = torch.linalg.eigh(curvature.double())
-    return Whitening(unit, basis @ axes.to(basis), bends.abs().clamp(min=floor).rsqrt().to(basis))
+    basis = basis @ axes.to(basis)
+    floor = _PRIOR_SHARE * (unit / prior_scales).square()[0] @ basis.square()
+    return Whitening(unit, basis, bends.abs().to(basis).maximum(floor).rsqrt())
 
 
 def _curvature(density: Density, point: Tensor, basis: Tensor) -> Tensor:
