@@ -123,9 +123,11 @@ def limits():
 
 
 def choice():
-    for name, case in {"A": recipe_a(0), "B": recipe_b(0), "A, no gap": recipe_a(0, 0.5)}.items():
-        model, seconds = timed_fit(case.table, None)
-        print(f"{name}: K = {model.n_clusters_} by ELBO, in {seconds:.1f} s", flush=True)
+    recipes = {"A": recipe_a, "B": recipe_b, "A, no gap": partial(recipe_a, high=0.5)}
+    for name, recipe in recipes.items():
+        fits = [timed_fit(recipe(seed).table, None, seed) for seed in SEEDS]
+        counts, seconds = [model.n_clusters_ for model, _ in fits], [fit[1] for fit in fits]
+        print(f"{name}: K = {counts} by ELBO, in {np.mean(seconds):.1f} s each", flush=True)
 
 
 def speed():
@@ -141,6 +143,9 @@ def speed():
             f"{model.describe().restarts['rounds'].sum()} rounds",
             flush=True,
         )
+    for copies in (2, 4):
+        wide = np.hstack([recipe_a(seed).table for seed in range(copies)])
+        print(f"A side by side, {wide.shape[1]} columns: {timed_fit(wide, 4)[1]:.1f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ from torchlsm.gap.restarts import History
 from torchlsm.gap.state import State
 from torchlsm.gap.table import Table
 
-LEAST_AGREEMENT = 0.5
+_LEAST_AGREEMENT = 0.5
+_MOST_IF_RARE = 0.25  # a small cluster can be in the lower mode though half its rows meet the rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +56,17 @@ class Description:
     def clusters(self) -> pd.DataFrame:
         """The size of each cluster that has rows, and the distinguishing rules on each side."""
         sizes = self.rows["cluster"].value_counts().sort_index()
-        is_top = self._by_cluster(self.state.selection.top) > 0.5
+        shares = self.observed.loc[:, self.groups["distinguishing"]]
+        is_top = self._by_cluster(self.state.selection.top).reindex_like(shares) > 0.5
 
-        def rules(cluster: int, top: bool) -> str:
-            chosen = self.groups["distinguishing"] & (is_top.loc[cluster] == top)
-            shares = self.observed.loc[cluster]
-            return "; ".join(f"{r} ({shares[g]:.0%})" for g, r in self.groups.rule[chosen].items())
+        def rules(cluster: int, chosen: pd.Series) -> str:
+            listed = shares.loc[cluster, chosen].items()
+            return "; ".join(f"{self.groups.rule[group]} ({share:.0%})" for group, share in listed)
 
-        sides = {"typical": True, "rare": False}
-        described = {name: [rules(k, top) for k in sizes.index] for name, top in sides.items()}
+        sides = {"typical": is_top, "rare": ~is_top & (shares <= _MOST_IF_RARE)}
+        described = {
+            name: [rules(*row) for row in chosen.iterrows()] for name, chosen in sides.items()
+        }
         return pd.DataFrame({"size": sizes, **described})
 
     @cached_property
@@ -111,7 +114,7 @@ class Description:
             why = f"all {self.table.noun}s are in one cluster"
         elif not self.groups["distinguishing"].any():
             why = "no group of columns tells the clusters apart"
-        elif self.agreement < LEAST_AGREEMENT:
+        elif self.agreement < _LEAST_AGREEMENT:
             why = f"the restarts disagree (adjusted Rand index {self.agreement:.2f})"
         else:
             return ""

@@ -18,7 +18,7 @@ def kmeans(features: Tensor, weights: Tensor, k: int, rng: np.random.Generator) 
         return cross.add_(norms.unsqueeze(1))
 
     centres = points.new_empty(_STARTS, k, len(features))
-    nearest = weights.new_full((_STARTS, len(points)), len(features))
+    nearest = (4 * norms.max()).expand(_STARTS, len(points))  # no two points are further apart
     for index, draw in enumerate(weights.new_tensor(rng.random((k, _STARTS, 1)))):
         running = (nearest * weights).cumsum(1)
         centres[:, index] = points[(running < draw * running[:, -1:]).sum(1)]

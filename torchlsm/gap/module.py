@@ -37,6 +37,7 @@ class MindTheGap(nn.Module):
             from 1, up to 12, until two more clusters have not raised the ELBO.
         restarts: the number of starts; the one with the highest ELBO is kept.
         min_degree: rows with fewer ones are left out. By default 2 for a network, else 0.
+        priors: a :class:`torchlsm.gap.problem.Priors`.
         progress: whether to show progress bars; by default, only on a terminal.
     """
 
@@ -191,8 +192,7 @@ class MindTheGap(nn.Module):
     @classmethod
     def from_archive(cls, content: Mapping[str, Any], device: str | torch.device = "cpu") -> Self:
         """The model that ``save`` wrote, from the content that ``read_archive`` returns."""
-        priors = {k: tuple(v) if isinstance(v, list) else v for k, v in content["priors"].items()}
-        model = cls(**content["options"], priors=Priors(**priors), device=device)
+        model = cls(**content["options"], priors=Priors(**content["priors"]), device=device)
         model._fitted = Table(**content["table"]), History(**content["history"])
         model._store({k: torch.as_tensor(v, device=device) for k, v in content["factors"].items()})
         return model
@@ -216,9 +216,9 @@ class MindTheGap(nn.Module):
         return self.state.cluster_probabilities(cells).T.cpu().numpy()[table.index]
 
 
-def _as_counts(n_clusters: int | Iterable[int]) -> list[int]:
-    is_many = isinstance(n_clusters, Iterable) and not isinstance(n_clusters, str)
-    counts: list[Any] = list(n_clusters) if is_many else [n_clusters]  # type: ignore[arg-type]
+def _as_counts(n_clusters: Any) -> list[int]:
+    is_many = np.iterable(n_clusters) and not isinstance(n_clusters, str)
+    counts = list(n_clusters) if is_many else [n_clusters]
     for count in counts or [n_clusters]:
         check_whole("n_clusters", count, 1)
     return sorted({int(count) for count in counts})

@@ -36,6 +36,8 @@ class Priors:
                 valid, wanted = is_pair and all(map(_is_positive, value)), "two positive numbers"
             if not valid:
                 raise InputError(f"{name} must be {wanted}, not {value!r}.")
+            if isinstance(value, list):
+                object.__setattr__(self, name, tuple(value))
         if self.top[0] / self.top[1] <= self.bottom[0] / self.bottom[1]:
             raise InputError("The prior top must have a higher mean than the prior bottom.")
 

@@ -32,8 +32,8 @@ def model(state: State) -> None:
             t = pyro.sample("t", dist.Bernoulli(gamma))
             mode = torch.where(y == 1, 1 - t, 2).long()
             beta = pyro.sample("beta", _beta(Dirichlet(problem.modes.concentration[mode])))
-    with plate["members"], pyro.poutine.mask(mask=~formulas.in_and[:, 0]):
-        s = pyro.sample("s", _beta(problem.column_rate))
+    with plate["members"]:
+        s = pyro.sample("s", _beta(problem.column_rate).mask(~formulas.in_and[:, 0]))
     with plate["rows"]:
         z = pyro.sample("z", dist.Categorical(pi))
         with plate["groups"]:
@@ -54,8 +54,8 @@ def guide(state: State) -> None:
         with plate["clusters"]:
             pyro.sample("t", dist.Bernoulli(selection.top.T))
             pyro.sample("beta", _beta(Dirichlet(selection.rates.concentration.transpose(0, 1))))
-    with plate["members"], pyro.poutine.mask(mask=~state.formulas.in_and[:, 0]):
-        pyro.sample("s", _beta(state.column_rates))
+    with plate["members"]:
+        pyro.sample("s", _beta(state.column_rates).mask(~state.formulas.in_and[:, 0]))
     with plate["rows"]:
         pyro.sample("z", dist.Categorical(_each_row(state, state.clusters.membership)[:, None]))
         with plate["groups"]:
@@ -77,5 +77,6 @@ def _each_row(state: State, by_distinct_row: Tensor) -> Tensor:
     return by_distinct_row.T.repeat_interleave(state.problem.repeats.long(), dim=0)
 
 
-def _beta(factor: Dirichlet) -> torch.distributions.Distribution:
-    return dist.Beta(*factor.concentration.unbind(-1))
+def _beta(factor: Dirichlet) -> dist.Beta:
+    on, off = factor.concentration.unbind(-1)
+    return dist.Beta(on, off)

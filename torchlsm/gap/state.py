@@ -198,13 +198,13 @@ class State:
         problem, formulas, rates = self.problem, self.formulas, self.column_rates
         present, absent = self._cell_counts()
         cells = (present * self._log_present()).sum(1) + absent @ self.noise.log_absent
-        in_or = ~formulas.in_and[:, 0]
+        in_or, (log_and, log_or) = ~formulas.in_and[:, 0], problem.log_and
         terms = self.selection.terms(problem, self.clusters.tally(self.presence))
         entropy = terms.pop("entropy") + formulas.total(rates.entropy() * in_or)
         return {
             "cells": formulas.total(cells),
             **terms,
-            "formulas": torch.where(formulas.is_and, *problem.log_and)
+            "formulas": torch.where(formulas.is_and, log_and, log_or)
             + formulas.total(rates.expected_log(problem.column_rate) * in_or),
             "entropy": entropy + bernoulli_entropy(self.presence) @ problem.repeats,
         }

@@ -56,7 +56,7 @@ class Table:
             "min_degree sets the limit."
         )
         used, index = np.unique(self.index[kept], return_inverse=True)
-        rows, notes = [self.rows[n] for n in kept], [*self.notes, note]
+        rows, notes = [self.rows[n] for n in kept.tolist()], [*self.notes, note]
         return replace(self, rows=rows, distinct=self.distinct[used], index=index, notes=notes)
 
 

@@ -1,0 +1,117 @@
+"""What ``torchlsm segments`` does."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from torchlsm.config import Config
+from torchlsm.data.network import EgoNetwork
+from torchlsm.data.node_table import read_node_table
+from torchlsm.data.wording import examples
+from torchlsm.errors import InputError
+from torchlsm.flags import as_flags
+from torchlsm.gap.description import Description
+from torchlsm.gap.module import MindTheGap
+from torchlsm.model.options import check_whole
+from torchlsm.plots.canvas import as_png
+from torchlsm.plots.segments import check_alters, segment_positions, segment_rules
+from torchlsm.report.folder import updating
+from torchlsm.report.spreadsheets import write_csv
+from torchlsm.result import Fit
+from torchlsm.storage import load
+
+# A folder of its own, since some names are also those of the outputs of a fit.
+SUBFOLDER = "segments"
+_TABLES: dict[str, Callable[[Description], pd.DataFrame]] = {
+    "rows.csv": lambda found: found.rows,
+    "clusters.csv": lambda found: found.clusters,
+    "groups.csv": lambda found: found.groups,
+    "presence.csv": lambda found: found.presence.set_axis(found.groups["rule"], axis=1),
+    "restarts.csv": lambda found: found.restarts,
+    "cluster_counts.csv": lambda found: found.cluster_counts,
+}
+OUTPUT_NAMES = (*_TABLES, "summary.txt", "segments.lsm", "rules.png", "map.png")
+_MODEL_FLAGS = ("restarts", "seed", "min_degree", "device", "progress")
+_TABLE_FLAGS = ("header", "encoding", "separator", "phone_region")
+
+
+def segment_files(files: Sequence[Path], out: Path, flags: Mapping[str, Any]) -> str:
+    """Returns the text for the terminal.
+
+    ``flags`` holds ``fit``, ``clusters``, ``table``, ``ignore``, and the options of
+    ``MindTheGap`` and ``read_edges``. None stands for a flag that was not given.
+    """
+    reading = {key: value for key, value in flags.items() if value not in (None, [])}
+    fit_path, clusters = reading.pop("fit", None), reading.pop("clusters", None)
+    check_whole("--clusters", 1 if clusters is None else clusters, 1)
+    model = MindTheGap(clusters, **{k: reading.pop(k) for k in _MODEL_FLAGS if k in reading})
+    given = (*files, fit_path, reading.get("egos"))
+    folder = out / SUBFOLDER
+    with updating(folder, OUTPUT_NAMES, [p.expanduser() for p in given if p]) as scratch:
+        fit = _load_fit(fit_path.expanduser()) if fit_path else None
+        data = _read(files, reading, fit)
+        if fit is not None:
+            check_alters(data.index if isinstance(data, pd.DataFrame) else data.alters, fit)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* at most one 1")  # the summary says so
+            found = model.fit(data).describe()
+        notes = data.notes if isinstance(data, EgoNetwork) else ()
+        summary = as_flags("\n".join([*notes, found.summary()]))
+        (scratch / "summary.txt").write_text(f"{summary}\n", encoding="utf-8")
+        for name, table in _TABLES.items():
+            write_csv(table(found), scratch / name)
+        model.save(scratch / "segments.lsm")
+        figures: dict[str, Any] = {"rules.png": segment_rules(model).figure}
+        if fit is not None:
+            figures["map.png"] = segment_positions(model, fit).figure
+        for name, figure in figures.items():
+            (scratch / name).write_bytes(as_png(figure))
+    return f"{summary}\n\nThe tables and figures are in {folder}."
+
+
+def _load_fit(path: Path) -> Fit:
+    fit = load(path)
+    if not isinstance(fit, Fit):
+        raise InputError(f"{path} holds no latent map; give the fit.lsm of torchlsm fit.")
+    return fit
+
+
+def _read(
+    files: Sequence[Path], options: dict[str, Any], fit: Fit | None
+) -> EgoNetwork | pd.DataFrame:
+    """A call log has no alters without egos, so a file that comes without them is a table."""
+    has_egos = "egos" in options or "ego_column" in options
+    ignored = options.pop("ignore", [])
+    if options.pop("table", not has_egos and fit is None):
+        if files[1:]:
+            raise InputError("A table is one file; if these are call logs, give --egos or --fit.")
+        return _read_table(files[0], options, ignored)
+    if ignored:
+        raise InputError("--ignore is for the columns of a table; for a call log use --exclude.")
+    if not has_egos and fit is not None:
+        options["egos"] = fit.network.egos
+    return Config().overridden(options).read_network(*files)
+
+
+def _read_table(file: Path, options: Mapping[str, Any], ignored: list[str]) -> pd.DataFrame:
+    if extra := [key for key in options if key not in _TABLE_FLAGS]:
+        raise InputError(
+            f"{file.name} is read as a table, so leave out the {extra[0]} option; "
+            "for a call log, give --egos and leave out --table."
+        )
+    table = read_node_table(file, allow_repeats=True, **options)
+    if unknown := [name for name in ignored if name not in table.columns]:
+        raise InputError(f"{file.name} has no column {examples(unknown)} to ignore.")
+    if len(table) > 2 and table.index.isin(["0", "1"]).all():
+        raise InputError(
+            f"The first column of {file.name} holds 0s and 1s; put a column of labels before it."
+        )
+    table = table.drop(columns=ignored)
+    if not table.empty and not table.isin([0, 1]).all().any():
+        raise InputError(
+            f"{file.name} has no column of 0s and 1s; if it is a call log, give --egos or --fit."
+        )
+    return table
