@@ -5,8 +5,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from torchlsm import EgoNetwork, InputError
-from torchlsm.analysis.goodness import goodness_of_fit
+from torchlsm import EgoNetwork, InputError, simulate
+from torchlsm.analysis.goodness import goodness_of_fit, misfits
 
 
 def observed(net, **options):
@@ -112,7 +112,8 @@ def test_bands_and_p_values(n_alters, p_value):
         return EgoNetwork.from_matrices([[0]], [np.arange(99) < n])
 
     table = goodness_of_fit(ego_with(n_alters), map(ego_with, range(99)))
-    assert table[table.statistic == "alters per ego"].iloc[0].to_dict() == pytest.approx(
+    row = table[table.statistic == "alters per ego"].iloc[0].drop("adjusted_p_value")
+    assert row.to_dict() == pytest.approx(
         {"statistic": "alters per ego", "value": "0", "observed": n_alters, "mean": 49}
         | {"lower": 2.45, "q1": 24.5, "median": 49, "q3": 73.5, "upper": 95.55, "p_value": p_value}
     )
@@ -132,3 +133,13 @@ def test_unusable_simulations_are_refused():
         goodness_of_fit(net, [])
     with pytest.raises(InputError, match="nodes and direction"):
         goodness_of_fit(net, [EgoNetwork.from_networkx(nx.path_graph(4))])
+
+
+def test_the_verdict_allows_for_the_number_of_comparisons():
+    networks = [simulate(15, 60, seed, min_degree=0)[0] for seed in range(40)]
+    # Each network in turn is the observed one; by symmetry, at most 5% can be flagged.
+    tables = [goodness_of_fit(networks[k], networks[:k] + networks[k + 1 :]) for k in range(8)]
+    assert sum(bool(misfits(table)) for table in tables) <= 2
+    assert sum((table.p_value <= 0.05).any() for table in tables) > 2
+    dense = simulate(15, 60, alpha=8, min_degree=0)[0]
+    assert "triad census" in misfits(goodness_of_fit(dense, networks))

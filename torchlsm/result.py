@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,11 @@ import torch
 
 from torchlsm.analysis import estimates, summary
 from torchlsm.analysis.arviz_export import to_arviz
+from torchlsm.analysis.centrality import centrality
+from torchlsm.analysis.clusters import Clustering, service_numbers
 from torchlsm.analysis.goodness import goodness_of_fit
+from torchlsm.analysis.links import missing_links
+from torchlsm.analysis.substitutes import substitutes
 from torchlsm.data.edges import read_edges
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.tables import position_table
@@ -24,6 +29,8 @@ from torchlsm.inference.restarts import Search
 from torchlsm.model.module import LatentSpaceModel
 from torchlsm.model.options import check_whole
 from torchlsm.model.sampling import sample_networks
+
+MAX_TOP = 10_000  # rows of a ranked answer
 
 
 @dataclass(eq=False, repr=False)
@@ -97,6 +104,41 @@ class Fit:
             return estimates.link_table(self.posterior)
         return estimates.link_probabilities(self.posterior, pairs)
 
+    def centrality(self) -> pd.DataFrame:
+        """Each ego's root mean squared distance to the others, most central (smallest) first."""
+        return centrality(self.posterior)
+
+    def clusters(self) -> pd.DataFrame:
+        """Each ego's ``cluster``, from 1, and the share of posterior draws that leave it there."""
+        return self._clustering.table()
+
+    def co_clustering(self) -> pd.DataFrame:
+        """N × N: the share of posterior draws in which two egos are in one cluster."""
+        return self._clustering.together()
+
+    def cluster_agreement(self, attribute: Any) -> pd.DataFrame:
+        """The adjusted Rand index of the clusters with a Series or dict by label."""
+        return self._clustering.agreement(attribute)
+
+    def substitutes(self, top: int = 20) -> pd.DataFrame:
+        """The pairs of egos, tied or not, most likely to hold one place in the network."""
+        check_whole("top", top, 1, MAX_TOP)
+        return substitutes(self.posterior, top)
+
+    def missing_links(self, top: int = 20, kind: str | None = None) -> pd.DataFrame:
+        """The likeliest ties that the data lack; ``kind`` keeps to ``"ego"`` or ``"alter"``."""
+        check_whole("top", top, 1, MAX_TOP)
+        return missing_links(self.posterior, top, kind)
+
+    def bridges(self, top: int = 20) -> pd.DataFrame:
+        """The alters that join the most pairs of egos from different clusters."""
+        check_whole("top", top, 1, MAX_TOP)
+        return self._clustering.bridges(top)
+
+    def service_numbers(self) -> pd.DataFrame:
+        """Alters that are probably not people, with the number and share of egos tied to each."""
+        return service_numbers(self.network)
+
     def sample(self, n: int = 1, seed: int = 0) -> list[EgoNetwork]:
         """``n`` posterior-predictive networks."""
         return list(self._networks(n, seed))
@@ -145,11 +187,18 @@ class Fit:
 
         save_fit(self, path)
 
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Write the analysis as one self-contained HTML page, replacing it atomically."""
+    def report(self, path: str | os.PathLike[str], colour: Any = None) -> None:
+        """Write the analysis as one self-contained HTML page, replacing it atomically.
+
+        ``colour`` is an attribute for the map: a Series or a dict, by label.
+        """
         from torchlsm.report.page import write_report
 
-        write_report(self, path)
+        write_report(self, path, colour)
+
+    @cached_property
+    def _clustering(self) -> Clustering:
+        return Clustering.of(self.posterior)
 
     def _cloud(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         return self._framed(*self.posterior.positions(name))

@@ -1,6 +1,6 @@
 """Coefficients, distances and link probabilities, summarised over the posterior."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,24 @@ COLUMNS = ["mean", "sd", "lower", "upper"]
 _NORMAL_95 = 1.959964
 _NUMBERS_AT_ONCE = 2**22
 
+Places = dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]
+PairQuantity = Callable[[Block, Moments, Tensor, Tensor], Tensor]
+
+
+def ego_draws(posterior: Posterior) -> Iterator[np.ndarray]:
+    """The egos' positions in one draw after another, each in its own rotation."""
+    for values in posterior.summary_states(alters=False):
+        yield from values["z"].detach().cpu().numpy()
+
 
 def summarise_draws(draws: Tensor) -> np.ndarray:
     """Mean, standard deviation and 95% interval of each column of (draws, quantities)."""
-    values = draws.cpu().double().numpy()
-    return np.column_stack(
-        [values.mean(0), values.std(0, ddof=1), *np.quantile(values, [0.025, 0.975], axis=0)]
-    )
+    rows = []
+    for part in draws.split(_NUMBERS_AT_ONCE // len(draws), dim=1):
+        values = part.cpu().double().numpy()
+        interval = np.quantile(values, [0.025, 0.975], axis=0)
+        rows.append(np.column_stack([values.mean(0), values.std(0, ddof=1), *interval]))
+    return np.concatenate(rows)
 
 
 def coefficients(posterior: Posterior) -> pd.DataFrame:
@@ -62,13 +73,20 @@ def link_probabilities(posterior: Posterior, pairs: Any) -> pd.Series:
     index, places = _locate(posterior, pairs)
     means = np.zeros(len(index))
     for alters, own in places.items():
-        n = 0
-        for moments in posterior.averaged(alters):
-            n += len(moments.mean["z"])
-            for at, chances in _at_pairs(posterior, moments, own, _tie_probability):
-                means[at] += chances.sum(0).cpu().numpy()
-        means[np.concatenate([at for at, _, _ in own.values()])] /= n
+        means += average_probabilities(posterior, posterior.averaged(alters), own, len(index))
     return pd.Series(means, index, name="probability")
+
+
+def average_probabilities(
+    posterior: Posterior, batches: Iterable[Moments], places: Places, size: int
+) -> np.ndarray:
+    """The mean chance of a tie at ``places`` in a list of ``size`` pairs, and 0 elsewhere."""
+    total, n = np.zeros(size), 0
+    for moments in batches:
+        n += len(moments.mean["z"])
+        for at, chances in _at_pairs(posterior, moments, places, _tie_probability):
+            total[at] += chances.sum(0).cpu().numpy()
+    return total / n
 
 
 @torch.no_grad()
@@ -90,10 +108,6 @@ def link_table(posterior: Posterior) -> pd.DataFrame:
 def _tie_probability(block: Block, moments: Moments, row: Tensor, column: Tensor) -> Tensor:
     eta = block.summand(moments).argument(row[None], column[None])
     return block.tie_probability(eta, moments.mean)[:, 0]
-
-
-Places = dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]
-PairQuantity = Callable[[Block, Moments, Tensor, Tensor], Tensor]
 
 
 def _locate(posterior: Posterior, pairs: Any) -> tuple[pd.MultiIndex, dict[bool, Places]]:

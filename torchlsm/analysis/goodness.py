@@ -24,16 +24,30 @@ def goodness_of_fit(
 
     The columns are ``statistic``, ``value`` (text), ``observed``, the simulated ``mean``,
     ``lower``, ``q1``, ``median``, ``q3`` and ``upper`` (the outer two bound 95%), and a two-sided
-    Monte Carlo ``p_value``. A pair hidden in ``observed`` is a non-tie in every network.
+    Monte Carlo ``p_value``; ``adjusted_p_value`` allows for all the rows having been looked at.
+    A pair hidden in ``observed`` is a non-tie in every network.
     """
     actual = network_statistics(observed, counts)
     draws = [network_statistics(_seen_like(observed, network), counts) for network in simulated]
     if not draws:
         raise InputError("Goodness of fit needs at least one simulated network.")
-    tables = [
-        _compare(name, [own, *(draw[name] for draw in draws)]) for name, own in actual.items()
-    ]
-    return pd.concat(tables, ignore_index=True)
+    binned = {name: _tabulate([one[name] for one in (actual, *draws)]) for name in actual}
+    table = pd.concat([_compare(name, *binned[name]) for name in binned], ignore_index=True)
+    values = np.hstack([values for _, values in binned.values()])
+    return table.assign(adjusted_p_value=_adjusted_p_values(values))
+
+
+def misfits(table: GoodnessOfFit) -> list[str]:
+    """The statistics that the model misses, with a 5% chance of naming any if it is right."""
+    return list(table.loc[table["adjusted_p_value"] <= 0.05, "statistic"].unique())
+
+
+def _adjusted_p_values(values: np.ndarray) -> np.ndarray:
+    """How often a network's worst deviation, in any column, reaches the observed one (max-T)."""
+    # Without the floor, a single count in a bin that is nearly always empty would be the worst.
+    floor = np.where(values.max(axis=0) >= 1, 1, 1e-12)
+    deviations = np.abs(values - values.mean(axis=0)) / np.sqrt(values.var(axis=0) + floor)
+    return (deviations.max(axis=1)[:, None] >= deviations[0]).mean(axis=0)
 
 
 def _seen_like(observed: EgoNetwork, network: EgoNetwork) -> EgoNetwork:
@@ -48,9 +62,8 @@ def _seen_like(observed: EgoNetwork, network: EgoNetwork) -> EgoNetwork:
     return replace(network, blocks={**network.blocks, **masked})
 
 
-def _compare(name: str, statistics: Sequence[Statistic]) -> pd.DataFrame:
+def _compare(name: str, labels: list[str], table: np.ndarray) -> pd.DataFrame:
     """The rows for one statistic, whose observed instance comes first."""
-    labels, table = _tabulate(statistics)
     observed, draws = table[0], table[1:]
     in_tail = np.minimum((draws >= observed).sum(axis=0), (draws <= observed).sum(axis=0))
     quantiles = np.quantile(draws, list(_QUANTILES.values()), axis=0)

@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.wording import counted
+from torchlsm.inference.sampled import IntegratedPosterior
 
 if TYPE_CHECKING:
     from torchlsm.result import Fit
@@ -49,7 +50,7 @@ def describe_fit(fit: Fit) -> list[str]:
         + ("; the paper's preset." if options.preset else "."),
         f"ELBO {fit.elbo:,.2f}, {'converged' if fit.converged else 'not converged'} after "
         f"{len(fit.trace) - 1} iterations. "
-        f"{agreeing} of {len(search.elbos)} starts found this map.",
+        f"{agreeing} of {len(search.elbos)} starts of the variational stage found its map.",
         f"Sums over pairs: {', '.join(dict.fromkeys(_METHODS[one] for one in search.methods))}.",
         *(
             [f"Learned prior scale: {model.z.prior_variance**0.5:.3g}."]
@@ -70,14 +71,19 @@ def cautions(fit: Fit) -> list[str]:
     search, found = fit.search, []
     if not fit.converged:
         found.append("The fit did not converge; raise max_iterations before relying on it.")
+    searched_again = isinstance(fit.posterior, IntegratedPosterior)  # from every start's map
     differs = search.correlations < _SAME_MAP
     if (differs & (search.elbos > search.elbos.max() - _RIVAL_GAP)).any():
         found.append(
-            "The restarts disagree: different maps explain the data about equally well, "
-            "so rely on the intervals of distances more than on the picture."
+            "The restarts disagree: in the first, variational stage, different maps explained the "
+            "data about equally well. Rely on the intervals and tables more than on the picture."
         )
-    elif len(differs) > 1 and (~differs).sum() == 1:
-        found.append("The restarts disagree: only one found this map. More may find a better one.")
+    elif len(differs) > 1 and (~differs).sum() == 1 and not searched_again:
+        found.append(
+            "The restarts disagree: in the first, variational stage, only one start found this "
+            f"map, so a better one may exist. Fit again with restarts={3 * len(differs)}, and "
+            "trust the answers that stay the same."
+        )
     found += fit.posterior.cautions
     if (components := count_components(fit.network)) > 1:
         found.append(

@@ -1,0 +1,188 @@
+import tracemalloc
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.spatial.distance import cdist
+from sklearn.metrics import adjusted_rand_score
+
+import torchlsm as lsm
+from experiments.answers import planted_groups, rank_of_twin, split_ego
+from tests.networks import jitter, random_network
+from torchlsm import limits
+from torchlsm.analysis.estimates import ego_draws
+from torchlsm.analysis.links import Shortlist
+from torchlsm.analysis.mixture import choose_mixture
+from torchlsm.inference.local import LocalPosterior
+
+
+def quick_fit(network, **options):
+    return lsm.fit(network, restarts=1, calibrate=False, **options)
+
+
+@pytest.fixture(scope="module")
+def planted():
+    network, truth = planted_groups(0, 24, 400)
+    return lsm.fit(network, restarts=2), pd.Series(truth, network.egos, name="gang")
+
+
+@pytest.fixture(scope="module")
+def directed():
+    return quick_fit(random_network(7, 9, directed=True), family="poisson", dim=3)
+
+
+def test_planted_groups_are_found_and_stay_together(planted):
+    fit, truth = planted
+    clusters, together = fit.clusters(), fit.co_clustering().to_numpy()
+    assert list(clusters.index) == list(fit.network.egos)
+    assert adjusted_rand_score(truth, clusters["cluster"]) >= 0.9
+    assert clusters["cluster"].value_counts().sort_index().is_monotonic_decreasing
+    same = truth.to_numpy()[:, None] == truth.to_numpy()
+    assert together[same].mean() > 0.9 > 0.05 > together[~same].mean()
+    assert (together.diagonal() == 1).all()
+
+
+@pytest.mark.parametrize("preset", [None, "paper"])
+def test_no_groups_give_one_cluster(preset):
+    fit = quick_fit(planted_groups(0, 24, 400, groups=1)[0], preset=preset)
+    assert (fit.clusters() == 1).all(axis=None)
+    assert fit.bridges().empty
+
+
+@pytest.mark.parametrize("shape", ["elongated", "uniform", "identical"])
+def test_one_cloud_of_any_shape_stays_whole(shape):
+    rng = np.random.default_rng(0)
+    points = {
+        "elongated": rng.normal(size=(300, 2)) * [3, 0.3],
+        "uniform": rng.random((600, 2)),
+        "identical": np.zeros((12, 2)),
+    }[shape]
+    assert len(choose_mixture(points, np.full((len(points), 1), 1e-4)).centres) == 1
+
+
+def test_agreement_is_the_adjusted_rand_index_over_the_egos_with_a_value(planted):
+    fit, truth = planted
+    assert fit.cluster_agreement(truth[::-1]).loc["gang", "p_value"] == 0.001
+    unrelated = pd.Series(list("aabb") * 6, truth.index)[3:]
+    row = fit.cluster_agreement(dict(unrelated)).iloc[0]
+    assert row["ari"] == pytest.approx(
+        adjusted_rand_score(unrelated, fit.clusters()["cluster"][3:])
+    )
+    assert (row["egos"], row["p_value"] > 0.05) == (21, True)
+    assert fit.cluster_agreement(truth + np.linspace(0, 0.1, 24))["ari"].item() > 0.4
+    with pytest.raises(lsm.InputError, match="value for no ego"):
+        fit.cluster_agreement({"nobody": 1})
+
+
+def test_bridges_count_the_pairs_of_egos_in_different_clusters(planted):
+    fit, _ = planted
+    ties, groups = fit.network.contacts.toarray(), fit.clusters()["cluster"].to_numpy()
+    across = np.einsum("ik,ij,jk->k", ties, 1 * (groups[:, None] != groups), ties) // 2
+    expected, bridges = pd.Series(across, fit.network.alters), fit.bridges(5)
+    assert list(bridges["pairs_bridged"]) == list(expected.nlargest(5))
+    assert list(bridges["pairs_bridged"]) == list(expected[bridges.index])
+
+
+def test_centrality_is_the_root_mean_squared_distance_to_the_others(directed):
+    draws = [cdist(z, z, "sqeuclidean").sum(1) / 6 for z in ego_draws(directed.posterior)]
+    table = directed.centrality()
+    assert list(table["rank"]) == list(range(1, 8))
+    assert table["mean"].is_monotonic_increasing
+    means = table.loc[list(directed.network.egos), "mean"]
+    np.testing.assert_allclose(means, np.sqrt(draws).mean(0), rtol=1e-6)
+
+
+@pytest.mark.parametrize("calls_per_tie", [1, 3])
+def test_an_ego_split_over_two_labels_is_among_the_top_substitutes(calls_per_tie):
+    network, ego = split_ego(lsm.simulate(16, 1500, seed=1)[0], 1, calls_per_tie)
+    assert rank_of_twin(lsm.fit(network, restarts=1), ego) <= 3
+
+
+def test_substitutes_count_shared_contacts_in_each_direction(directed):
+    network = directed.network
+    profiles = np.hstack([ties.toarray() > 0 for ties in (network.Y, network.Y.T, *network.X)])
+    table = directed.substitutes(100)
+    assert len(table) == 21
+    for (first, second), row in table.iterrows():
+        i, j = int(first), int(second)
+        assert row["shared_contacts"] == (profiles[i] & profiles[j]).sum()
+        assert row["tied"] == (network.Y[i, j] + network.Y[j, i] > 0)
+
+
+def test_missing_links_are_the_likeliest_of_all_untied_pairs(directed):
+    network = directed.network
+    pairs = [pair for pair in permutations(network.labels, 2) if set(pair) & set(network.egos)]
+    chances = directed.link_probabilities(pairs)
+    is_tied, is_hidden = np.zeros((2, len(pairs)), bool)
+    for name, (at, rows, columns) in network.locate(pairs).items():
+        ties = network.blocks[name]
+        is_tied[at], is_hidden[at] = ties.counts[rows, columns] > 0, ties.hidden[rows, columns]
+    links = directed.missing_links(40)
+    assert dict(links["probability"]) == pytest.approx(dict(chances[~is_tied].nlargest(40)))
+    assert links["hidden"].any()
+    assert list(links["hidden"]) == list(pd.Series(is_hidden, chances.index)[links.index])
+    assert set(directed.missing_links(kind="ego")["kind"]) == {"ego"}
+
+
+@pytest.mark.parametrize("is_directed", [False, True])
+@pytest.mark.parametrize("terms", [[], [lsm.Activity()]])
+def test_the_tree_shortlists_the_same_pairs_as_a_scan(is_directed, terms, monkeypatch):
+    monkeypatch.setattr("torchlsm.analysis.links._COLUMNS_AT_ONCE", 16)
+    network = random_network(40, 70, is_directed)
+    model = jitter(lsm.LatentSpaceModel(network, terms=terms))
+    for block in model.blocks:
+        scanned, searched = (Shortlist(block, network.blocks[block.name].counts, 150) for _ in "ab")
+        scanned.scan(model.moments().detach().mean)
+        searched.search(model.moments().detach().mean)
+        first, second = (sorted(zip(s.row, s.column, strict=True)) for s in (scanned, searched))
+        assert len(first) == 150
+        assert first == second
+
+
+@pytest.mark.parametrize(
+    ("y", "x", "options"),
+    [
+        ([[0]], np.ones((1, 2)), {}),
+        ([[0, 1], [1, 0]], None, {"preset": "paper"}),
+        (np.zeros((7, 7)), None, {"dim": 1, "dtype": torch.float32}),
+        (1 - np.eye(6), np.ones((6, 2)), {"dim": 3, "family": "negative_binomial"}),
+    ],
+)
+def test_every_answer_is_finite_on_tiny_networks(y, x, options):
+    network = lsm.EgoNetwork.from_matrices(np.array(y), x)
+    fit = quick_fit(network, **options)
+    n = len(network.egos)
+    assert len(fit.centrality()) == len(fit.clusters()) == len(fit.co_clustering()) == n
+    assert len(fit.substitutes(50)) == n * (n - 1) // 2
+    assert len(fit.missing_links(50)) == n * (n - 1) // 2 - network.n_ego_ties
+    for answer in (fit.centrality, fit.substitutes, fit.missing_links, fit.bridges):
+        assert np.isfinite(answer().select_dtypes("number").to_numpy(float)).all()
+
+
+def test_a_service_number_is_named():
+    x = np.hstack([np.ones((6, 1)), np.eye(6)])
+    fit = quick_fit(lsm.EgoNetwork.from_matrices(np.zeros((6, 6)), x))
+    assert fit.service_numbers().to_dict("index") == {"6": {"egos": 6, "share": 1.0}}
+
+
+def test_a_large_network_needs_no_table_of_all_pairs():
+    network, truth = lsm.simulate(20_000, 0, alpha=-7)
+    model = lsm.LatentSpaceModel(network)
+    model.z.assign_(truth.positions.to_numpy(), 0.01 * np.eye(2))
+    fit = lsm.Fit(model, None, LocalPosterior.at_variational_means(model), {})
+    tracemalloc.start()
+    sizes = [len(one()) for one in (fit.missing_links, fit.substitutes, fit.clusters)]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert sizes == [20, 20, 20_000]
+    assert peak < 20_000**2 / 4
+    with pytest.raises(lsm.InputError, match=f"limit of {limits.MAX_DENSE_CELLS:,}"):
+        fit.co_clustering()
+
+
+@pytest.mark.parametrize("options", [{"top": 0}, {"top": 10**6}, {"kind": "both"}])
+def test_bad_options_are_refused(directed, options):
+    with pytest.raises(lsm.InputError, match=next(iter(options))):
+        directed.missing_links(**options)

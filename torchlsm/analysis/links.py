@@ -1,0 +1,119 @@
+"""The likeliest ties among the pairs that have none in the data."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from scipy.spatial import KDTree
+
+from torchlsm.analysis.estimates import link_intervals, link_probabilities
+from torchlsm.errors import InputError
+from torchlsm.inference.posterior import Posterior
+from torchlsm.limits import MAX_DENSE_CELLS, batch_sizes
+from torchlsm.model.block import Block, Values
+
+_SHORTLIST = 10_000  # pairs of a block, chosen on the map, that are averaged over the posterior
+_MOST_SCANNED = 2_000_000  # pairs, above which a tree finds the shortlist
+_COLUMNS_AT_ONCE = 20_000
+_SPARE = 3  # times as many pairs as were asked for
+
+
+def missing_links(posterior: Posterior, top: int, kind: str | None) -> pd.DataFrame:
+    model = posterior.model
+    kinds = {None: model.blocks, "ego": model.blocks[:1], "alter": model.alter_blocks}
+    if kind not in kinds:
+        raise InputError(f"kind must be 'ego', 'alter' or None, not {kind!r}.")
+    size = max(_SHORTLIST, _SPARE * top)
+    lists = [_labelled_shortlist(posterior, block, size) for block in kinds[kind]]
+    columns = ["source", "target", "kind", "hidden"]
+    table = pd.concat(lists, ignore_index=True) if lists else pd.DataFrame(columns=columns)
+    table["probability"] = link_probabilities(posterior, table[columns[:2]]).to_numpy()
+    table = table.nlargest(top, "probability")
+    spread = link_intervals(posterior, table[columns[:2]])
+    return table.set_index(columns[:2]).assign(
+        lower=spread["lower"].to_numpy(), upper=spread["upper"].to_numpy()
+    )[["probability", "lower", "upper", "kind", "hidden"]]
+
+
+def _labelled_shortlist(posterior: Posterior, block: Block, size: int) -> pd.DataFrame:
+    network = posterior.model.network
+    ties, within = network.blocks[block.name], block.pairs.within
+    best = Shortlist(block, ties.counts, size)
+    # A pair's own covariates are beyond a tree, which can only shortlist by the rest.
+    scanned = MAX_DENSE_CELLS if block.varies_by_pair else _MOST_SCANNED
+    (best.scan if block.pairs.size <= scanned else best.search)(posterior.centre())
+    ends = network.labels[best.row], network.labels[best.column + len(network.egos) * (not within)]
+    source, target = ends if block.rows_send else ends[::-1]
+    return pd.DataFrame(
+        {
+            "source": source,
+            "target": target,
+            "kind": "ego" if within else "alter",
+            "hidden": ties.hidden[best.row, best.column] if len(source) else np.zeros(0, bool),
+        }
+    )
+
+
+class Shortlist:
+    """The ``size`` untied pairs of a block with the highest η in one state."""
+
+    def __init__(self, block: Block, counts: sparse.csr_array, size: int) -> None:
+        self.block, self.counts, self.size = block, counts, size
+        self.row = self.column = np.zeros(0, int)
+        self.eta = np.zeros(0)
+
+    @property
+    def threshold(self) -> float:
+        return self.eta.min() if len(self.eta) == self.size else -np.inf
+
+    @torch.no_grad()
+    def scan(self, state: Values) -> None:
+        """Visit every pair, a strip at a time."""
+        for strip in _strips(self.block.pairs.n_columns, self.block.pairs.n_rows):
+            eta = self.block.predictor(state, strip).cpu().numpy()
+            row, column = np.nonzero(eta > self.threshold)
+            self._offer(row, column + strip.start, eta[row, column])
+
+    @torch.no_grad()
+    def search(self, state: Values) -> None:
+        """With the rows' offsets as one more coordinate, a higher η is a nearer neighbour."""
+        rows, columns = (state[name].cpu().numpy() for name in ("z", self.block.partner))
+        row_offset, column_offset = (part.cpu().numpy() for part in self.block.node_offsets(state))
+        lift = np.sqrt(row_offset.max() - np.broadcast_to(row_offset, len(rows)))
+        tree = KDTree(np.column_stack([rows, lift]))
+        ceiling = row_offset.max() + np.broadcast_to(column_offset, len(columns))
+        order = np.argsort(-ceiling, kind="stable")
+        for chunk in np.array_split(order, 1 + len(order) // _COLUMNS_AT_ONCE):
+            seen, wanted = 0, 4
+            # A column stays while its furthest neighbour so far would still make the list.
+            while len(chunk := chunk[ceiling[chunk] > self.threshold]) and seen < len(rows):
+                ranks = np.arange(seen, min(wanted, len(rows))) + 1
+                reach = np.sqrt(ceiling[chunk].max() - self.threshold)
+                queries = np.column_stack([columns[chunk], np.zeros(len(chunk))])
+                distance, row = tree.query(queries, ranks, distance_upper_bound=reach)
+                eta = ceiling[chunk, None] - np.square(distance)
+                at = np.nonzero(eta > self.threshold)
+                self._offer(row[at], chunk[at[0]], eta[at])
+                chunk, seen, wanted = chunk[eta[:, -1] > self.threshold], wanted, 2 * wanted
+
+    def _offer(self, row: np.ndarray, column: np.ndarray, eta: np.ndarray) -> None:
+        if not len(row):
+            return
+        is_open = self.counts[row, column] == 0
+        if self.block.pairs.within:
+            is_open &= row < column if self.block.pairs.symmetric else row != column
+        row, column, eta = (
+            np.concatenate([old, new[is_open]])
+            for old, new in ((self.row, row), (self.column, column), (self.eta, eta))
+        )
+        kept = (
+            np.sort(np.argpartition(-eta, self.size)[: self.size]) if len(eta) > self.size else ...
+        )
+        self.row, self.column, self.eta = row[kept], column[kept], eta[kept]
+
+
+def _strips(n_columns: int, n_rows: int) -> Iterator[slice]:
+    edges = np.cumsum([0, *batch_sizes(n_columns, n_rows)]).tolist()
+    return map(slice, edges, edges[1:])
