@@ -1,8 +1,11 @@
+import errno
 import inspect
 import shlex
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,18 +18,21 @@ from experiments import paper_analysis
 from torchlsm import cli, commands, fitting
 from torchlsm.config import Config, read_config
 from torchlsm.flags import as_flags
-from torchlsm.report import contents
+from torchlsm.report import contents, outputs
 from torchlsm.report.outputs import OUTPUT_NAMES
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 CALLS = "from,to,calls\n007,=1+1,2\n=1+1,c,1\n007,x,1\nc,x,1\nc,y,3\nd,y,1\nd,z,1\nd,9,1\n"
 QUICK = "--preset paper --restarts 1 --draws 5"
+COLOUR = "--nodes nodes.csv --colour gang"
+NODES = "node,Gang,age,rank\n007,north,31,1\n=1+1,north,45,2\nc,south,28,3\nd,south,52,1\n"
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("calls.csv").write_text(CALLS)
+    Path("nodes.csv").write_text(NODES)
     Path("egos.csv").write_text("ego\n007\n=1+1\nc\nd\n")
     return tmp_path
 
@@ -44,7 +50,9 @@ def test_fit_writes_every_output_and_flags_beat_the_config(monkeypatch):
     calls, goodness = [], lsm.Fit.goodness_of_fit
     monkeypatch.setattr(lsm.Fit, "goodness_of_fit", lambda *a: calls.append(a) or goodness(*a))
     config = shlex.quote(str(CONFIGS / "paper.toml"))
-    result = torchlsm(f"fit calls.csv --egos egos.csv --out out --config {config} --dim 3 {QUICK}")
+    result = torchlsm(
+        f"fit calls.csv --egos egos.csv --out out --config {config} --dim 3 {QUICK} {COLOUR}"
+    )
     assert result.exit_code == 0
     assert "pass --count calls." in result.output
     assert all(Path("out", name).stat().st_size for name in OUTPUT_NAMES)
@@ -97,6 +105,14 @@ def test_the_demo_writes_inputs_that_read_back_and_outlive_a_fit(monkeypatch):
         ("calls.csv --out calls.csv/out", "", "Cannot write"),
         ("calls.csv --out calls.csv", "", "not a folder"),
         ("calls.csv", "[fit]\ndims=2\nsede=1", "no setting 'dims', 'sede'"),
+        ("calls.csv calls.csv --matrix", "", "give only one"),
+        ("calls.csv --covariate age", "", "give the --nodes option"),
+        ("calls.csv --nodes nodes.csv --colour role", "", "no column 'role'"),
+        ("calls.csv --nodes nodes.csv --covariate age", "", "no value for the node '9'"),
+        ("calls.csv --no-calibrate --posterior-draws 200", "", "switched off"),
+        ("calls.csv --pseudonymise out/../out/key.csv", "", "keep it outside"),
+        ("calls.csv --pseudonymise egos.csv", "", "not a key"),
+        ("calls.csv", "[terms]\npair_covariate=[1]", "pair_covariate in [terms] cannot be"),
         ("calls.csv", "dim=2", "'dim' at its top level"),
         ("calls.csv", "[read]\ndirected='false'", "directed in [read] cannot be 'false'"),
         ("calls.csv", "[fit", "not valid TOML"),
@@ -113,6 +129,87 @@ def test_bad_input_gets_one_line_and_writes_nothing(folder, monkeypatch, argumen
     assert set(folder.rglob("*")) == before
 
 
+@pytest.mark.usefixtures("no_figures")
+def test_several_files_and_every_kind_of_term():
+    Path("more.csv").write_text("from,to\nd,007\nc,w\n")
+    Path("km.csv").write_text(",d,c,=1+1,007\n007,1,2,3,0\n=1+1,4,5,0,6\nc,7,0,8,9\nd,0,1,2,3\n")
+    Path("terms.toml").write_text("[terms]\nnodes='nodes.csv'\npair_covariate=['km.csv']")
+    terms = "--covariate AGE --sender rank --categorical rank --receiver gang --homophily gang"
+    given = f"calls.csv more.csv --egos egos.csv --directed --config terms.toml {terms}"
+    assert torchlsm(f"fit {given} --shared-alters --pairs tiles --out out {QUICK}").exit_code == 0
+    fit = lsm.load("out/fit.lsm")
+    assert "w" in fit.network.alters
+    assert list(fit.coefficients().index[3:]) == [
+        *("shared_alters", "km", "age", "sender_rank[2]", "sender_rank[3]"),
+        *("receiver_Gang[south]", "same_Gang"),
+    ]
+    assert fit.model.terms[1].table.loc["007", "d"] == 1
+    assert str(Path.cwd()) not in Path("out/report.html").read_text("utf-8")
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_no_output_of_a_pseudonymised_run_holds_a_label():
+    files = {
+        "SECRET_line.csv": "Log of SECRET_a\nfrom,to\n@a,@b\n@a,@x\n@b,@x\n@c,@y\n@c,@9\n@p,@q\n",
+        "SECRET_egos.csv": "ego\n@a\n@b\n@c\n@silent\n",
+        "SECRET_nodes.csv": "node,boss\n@a,@a\n@b,@a\n@c,@c\n@silent,@c\n@other,@c\n",
+        "SECRET_km.csv": ",@a,@b,@c,@silent\n@a,0,1,2,3\n@b,1,0,4,5\n@c,2,4,0,6\n@silent,3,5,6,0\n",
+    }
+    for name, text in files.items():
+        Path(name).write_text(text.replace("@", "SECRET_"))
+    result = torchlsm(
+        "fit SECRET_line.csv --egos SECRET_egos.csv --exclude SECRET_9 --exclude SECRET_absent "
+        "--nodes SECRET_nodes.csv --covariate boss --colour boss --pair-covariate SECRET_km.csv "
+        f"--out out --pseudonymise key.csv {QUICK}"
+    )
+    assert result.exit_code == 0
+    assert "SECRET_" not in result.output
+    for path in filter(Path.is_file, Path("out").rglob("*")):
+        parts = [path.read_bytes()]
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                parts = [archive.read(name) for name in archive.namelist()]
+        assert not any(b"SECRET_" in part for part in parts), path
+    key, fit = pd.read_csv("key.csv", index_col="label")["pseudonym"], lsm.load("out/fit.lsm")
+    assert set(key) == set(fit.network.labels)
+    assert fit.model.terms[0].table.loc[key["SECRET_b"], key["SECRET_silent"]] == 5
+
+
+def test_an_error_in_a_pseudonymised_run_names_the_real_label():
+    result = torchlsm("fit calls.csv --nodes nodes.csv --homophily gang --pseudonymise key --out o")
+    assert any(f"node {label!r}" in result.stderr for label in "9xyz")
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_full_disk_leaves_the_earlier_outputs_and_cross_validation_adds_its_own(monkeypatch):
+    def outputs_now():
+        return {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+
+    def fill_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    torchlsm(f"fit calls.csv --out out {QUICK}")
+    compared = "--dim 1 --dim 2 --egos egos.csv --shared-alters --folds 2"
+    result = torchlsm(f"cross-validate calls.csv {compared} --preset paper --restarts 1 --out out")
+    assert "common neighbours" in result.output
+    assert pd.read_csv("out/cross_validation.csv")["log_loss"].count() == 4
+    before = outputs_now()
+    assert {"roc.png", "calibration.png", "report.html"} <= {path.name for path in before}
+    monkeypatch.setattr(outputs, "write_workbook", fill_disk)
+    assert "No space left" in torchlsm(f"fit calls.csv --dim 1 --out out {QUICK}").stderr
+    assert outputs_now() == before
+
+
+def test_under_torchrun_only_the_first_process_writes_and_prints(folder, monkeypatch):
+    monkeypatch.setattr(commands, "is_first_process", lambda: False)
+    fits, before = [], set(folder.iterdir())
+    monkeypatch.setattr(commands, "fitting", SimpleNamespace(fit=lambda _, **k: fits.append(k)))
+    for command in ("fit calls.csv --out out --progress", "demo"):
+        assert torchlsm(command).output == ""
+    assert [options["progress"] for options in fits] == [False, False]
+    assert set(folder.iterdir()) == before
+
+
 def test_a_config_passes_on_only_what_was_given():
     assert read_config(CONFIGS / "default.toml") == Config()
     Path("sub").mkdir()
@@ -121,7 +218,8 @@ def test_a_config_passes_on_only_what_was_given():
     assert config.read["egos"] == Path("sub/e.csv")
     config = config.overridden({"ego_column": "from", "directed": False, "seed": 0, "dim": None})
     assert config.read == {"ego_column": "from", "directed": False}
-    assert config.fit_options() == {"dtype": torch.float32, "seed": 0}
+    assert config.fit_options() == {"dtype": torch.float32, "seed": 0, "terms": []}
+    assert Config(fit={"posterior_draws": 200}).fit_options()["calibrate"].draws == 200
 
 
 def test_every_option_of_read_edges_has_a_flag():
@@ -138,6 +236,8 @@ def test_every_option_of_read_edges_has_a_flag():
         ("with the phone_region option, such", "with the --phone-region option, such"),
         ("The source and target options", "The --source and --target options"),
         ("raise max_iterations before", "raise --max-iterations before"),
+        ("again with restarts=30, and", "again with --restarts 30, and"),
+        ("help: calibrate=Calibration(draws=...).", "help: --posterior-draws 4000."),
         ("calls; use read_matrix.", "calls; add --matrix."),
         ("Skipped 'x=True' and the header.", "Skipped 'x=True' and the header."),
     ],

@@ -13,7 +13,9 @@ from torchlsm import plots
 
 AWKWARD = ("<b>x</b>", "=1+1", "$a_b$", r"$\bad{$", "محمد", "Иван", "+393331234567", "007")
 SINGLE_PANEL = [
-    name for name in plots.__all__ if name not in ("goodness_of_fit", "compare_positions")
+    name
+    for name in plots.__all__
+    if name not in ("goodness_of_fit", "compare_positions", "roc", "calibration")
 ]
 
 

@@ -1,15 +1,21 @@
 import csv
 import re
+import shutil
+import signal
 from dataclasses import replace
 
+import networkx as nx
+import openpyxl
 import pandas as pd
 import pytest
 
 import torchlsm as lsm
+from tests.networks import random_network
 from torchlsm.report import page
 from torchlsm.report.contents import Contents
 from torchlsm.report.folder import MANIFEST, updating
-from torchlsm.report.tables import write_csv
+from torchlsm.report.graph import write_graphml
+from torchlsm.report.spreadsheets import write_csv, write_workbook
 
 NAMES = ("report.html", "old.csv", "figures/map.png")
 
@@ -37,6 +43,8 @@ def run(folder, files, inputs=(), error=None):
 def test_the_page_is_self_contained_and_escapes_text(fit, tmp_path):
     fit.report(tmp_path / "report.html")
     html = (tmp_path / "report.html").read_text("utf-8")
+    assert "default-src 'none'" in html
+    html = html[: html.index("</main>")]  # the browser test covers the scripts below
     assert "&lt;script&gt;x&lt;/script&gt; and Иван" in html
     assert "<script" not in html
     assert all(
@@ -73,6 +81,38 @@ def test_formulas_are_defused_and_other_labels_unchanged(tmp_path):
         header, *rows = csv.reader(file)
     assert header[1:] == [row[0] for row in rows] == [f"'{label}" for label in formulas] + plain
     assert float(rows[0][1]) == -1e-9
+
+
+def test_labels_stay_text_in_the_workbook(tmp_path):
+    labels = ["=1+1", "007", "+393331234567", "#N/A", "1e5", "bell\a"]
+    table = pd.DataFrame({"=x": 0.5, "none": float("nan")}, pd.Index(labels, name="label"))
+    write_workbook({"sheet": table}, tmp_path / "tables.xlsx")
+    header, *rows = openpyxl.load_workbook(tmp_path / "tables.xlsx")["sheet"].rows
+    assert [row[0].value for row in rows] == [*labels[:-1], "bell\ufffd"]
+    assert {cell.data_type for cell in (*header, *(row[0] for row in rows))} == {"s"}
+    assert [cell.value for cell in rows[0][1:]] == [0.5, None]
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_graphml_holds_every_tie_with_positions_and_clusters(tmp_path, directed):
+    network = random_network(directed=directed)
+    fit = lsm.fit(network, 1 + directed, preset="paper", restarts=1)
+    write_graphml(Contents(fit), tmp_path / "network.graphml")
+    graph = nx.read_graphml(tmp_path / "network.graphml")
+    again = lsm.EgoNetwork.from_networkx(graph, network.egos, weight="weight")
+    for name, ties in network.blocks.items():
+        assert (again.blocks[name].counts != ties.counts).nnz == 0
+    assert graph.nodes["0"]["z1"] == fit.positions().loc["0", "z1"]
+    assert graph.nodes["0"]["cluster"] == fit.clusters().loc["0", "cluster"]
+    assert (graph.nodes["6"]["role"], graph.nodes["6"]["cluster"]) == ("alter", 0)
+
+
+def test_ctrl_c_among_the_last_renames_does_not_mix_two_runs(tmp_path, monkeypatch):
+    run(tmp_path, dict.fromkeys(NAMES, "first"))
+    monkeypatch.setattr(shutil, "copymode", lambda *_: signal.raise_signal(signal.SIGINT))
+    run(tmp_path, dict.fromkeys(NAMES, "second"))
+    assert {files_in(tmp_path)[name] for name in NAMES} == {"second"}
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_a_new_run_replaces_and_removes_only_earlier_outputs(tmp_path):

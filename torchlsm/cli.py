@@ -1,8 +1,10 @@
 """The ``torchlsm`` command. Slow imports wait until a command runs, so that help is instant."""
 
+import inspect
 import io
+import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -26,8 +28,80 @@ def _option(metavar: str | None, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
 
 
-Out = Annotated[Path, _option("DIR", "The folder for the report, tables and figures.")]
+Out = Annotated[Path, _option("DIR", "The folder for the outputs.")]
 ConfigFile = Annotated[Path | None, _option("TOML", "A file of settings.")]
+Files = Annotated[
+    list[Path],
+    typer.Argument(metavar="FILE...", help="Calls, as CSV, TSV, xlsx, Parquet, GraphML or GEXF."),
+]
+
+# Flags that are also settings in a file: the type, the placeholder and the help of each.
+Flags = dict[str, tuple[Any, str | None, str]]
+READING: Flags = {
+    "egos": (Path, "FILE", "The egos. By default, every node."),
+    "ego_column": (str, "COLUMN", "A column that holds the egos."),
+    "source": (str, "COLUMN", "The caller: a name, or 0, 1, ..."),
+    "target": (str, "COLUMN", "The person called."),
+    "count": (str, "COLUMN", "The number of calls in a row."),
+    "directed": (bool, None, "Keep A to B apart from B to A."),
+    "direction": (str, "COLUMN", "Outgoing, Incoming or Missed."),
+    "exclude": (list[str], "LABEL", "Leave out; may be repeated."),
+    "phone_region": (str, "COUNTRY", "Such as IT; merges the spellings of a phone number."),
+    "header": (bool, None, "The first row names the columns."),
+    "encoding": (str, "NAME", "Of text files, such as cp1252."),
+    "separator": (str, "CHAR", "The character between cells."),
+    "matrix": (bool, None, "FILE is a square table of ties."),
+    "filter_degree": (int, "N", "Drop the alters that are tied to fewer than N egos."),
+}
+MODEL: Flags = {
+    "dim": (int, "N", "The number of latent dimensions."),
+    "family": (str, "NAME", "bernoulli for ties; poisson or negative_binomial for counts."),
+    "preset": (str, "paper", "Use the published estimator."),
+    "activity": (bool, None, "Let some have more ties than others."),
+    "calibrate": (bool, None, "Correct the intervals."),
+    "posterior_draws": (int, "N", "Draws behind the intervals; more make them smoother."),
+    "min_degree": (int, "N", "Tell the model that only alters with N egos or more were kept."),
+    "nodes": (Path, "FILE", "A table of labels and attributes."),
+    "covariate": (list[str], "COLUMN", "An attribute of both ends."),
+    "sender": (list[str], "COLUMN", "An attribute of the caller."),
+    "receiver": (list[str], "COLUMN", "An attribute of the person called."),
+    "homophily": (list[str], "COLUMN", "An attribute on which the ends may match."),
+    "categorical": (list[str], "COLUMN", "An attribute whose numbers are codes."),
+    "pair_covariate": (list[Path], "FILE", "A labelled table with a number for each pair."),
+    "shared_alters": (bool, None, "Let shared alters predict ties."),
+    "pairs": (str, "WAY", "Sum over pairs by auto, tiles, mesh or sampled."),
+    "restarts": (int, "N", "The number of starts."),
+    "max_iterations": (int, "N", "The limit for each start."),
+    "seed": (int, "N", "The same seed gives the same fit."),
+    "device": (str, "NAME", "Such as cpu or cuda."),
+    "progress": (bool, None, "Show progress bars."),
+}
+REPORT: Flags = {
+    "colour": (str, "COLUMN", "Colour the map by this attribute from --nodes."),
+    "draws": (int, "N", "Networks to simulate for goodness of fit; 0 skips it."),
+}
+
+
+def _command(flags: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Register a command whose ``**flags`` receives those that it does not declare itself."""
+
+    def register(function: Callable[..., None]) -> Callable[..., None]:
+        own = dict(inspect.signature(function).parameters)
+        del own["flags"]
+        shared = [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=None,
+                annotation=Annotated[kind | None, _option(metavar, text)],
+            )
+            for name, (kind, metavar, text) in flags.items()
+            if name not in own
+        ]
+        function.__signature__ = inspect.Signature([*own.values(), *shared])  # type: ignore[attr-defined]
+        return app.command()(function)
+
+    return register
 
 
 def _show_version(asked: bool) -> None:
@@ -51,75 +125,54 @@ def demo(out: Out = Path("demo"), config: ConfigFile = None) -> None:
     with _plain_errors():
         from torchlsm.commands import run_demo
 
-        typer.echo(run_demo(out.expanduser(), config))
+        _say(run_demo(out.expanduser(), config))
 
 
-@app.command()
+@_command(READING | MODEL | REPORT)
 def fit(
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="Calls, as CSV, TSV, xlsx, GraphML or GEXF.")
-    ],
+    files: Files,
     out: Out,
-    egos: Annotated[Path | None, _option("FILE", "The egos. By default, every node.")] = None,
     config: ConfigFile = None,
-    ego_column: Annotated[str | None, _option("COLUMN", "A column that holds the egos.")] = None,
-    source: Annotated[str | None, _option("COLUMN", "The caller: a name, or 0, 1, ...")] = None,
-    target: Annotated[str | None, _option("COLUMN", "The person called.")] = None,
-    count: Annotated[str | None, _option("COLUMN", "The number of calls in a row.")] = None,
-    directed: Annotated[bool | None, _option(None, "Keep A to B apart from B to A.")] = None,
-    direction: Annotated[str | None, _option("COLUMN", "Outgoing, Incoming or Missed.")] = None,
-    exclude: Annotated[list[str] | None, _option("LABEL", "Leave out; may be repeated.")] = None,
-    phone_region: Annotated[
-        str | None, _option("COUNTRY", "Such as IT; merges the spellings of a phone number.")
+    pseudonymise: Annotated[
+        Path | None, _option("KEYFILE", "Replace the labels in every output; keep the key here.")
     ] = None,
-    header: Annotated[bool | None, _option(None, "The first row names the columns.")] = None,
-    encoding: Annotated[str | None, _option("NAME", "Of text files, such as cp1252.")] = None,
-    separator: Annotated[str | None, _option("CHAR", "The character between cells.")] = None,
-    matrix: Annotated[bool | None, _option(None, "FILE is a square table of ties.")] = None,
-    filter_degree: Annotated[
-        int | None, _option("N", "Drop the alters that are tied to fewer than N egos.")
-    ] = None,
-    dim: Annotated[int | None, _option("N", "The number of latent dimensions.")] = None,
-    preset: Annotated[str | None, _option("paper", "Use the published estimator.")] = None,
-    family: Annotated[
-        str | None, _option("NAME", "bernoulli for ties; poisson or negative_binomial for counts.")
-    ] = None,
-    activity: Annotated[bool | None, _option(None, "Let some have more ties than others.")] = None,
-    calibrate: Annotated[bool | None, _option(None, "Correct the intervals.")] = None,
-    min_degree: Annotated[
-        int | None, _option("N", "Tell the model that only alters with N egos or more were kept.")
-    ] = None,
-    nodes: Annotated[Path | None, _option("FILE", "A table of labels and attributes.")] = None,
-    covariate: Annotated[list[str] | None, _option("COLUMN", "An attribute of both ends.")] = None,
-    sender: Annotated[list[str] | None, _option("COLUMN", "An attribute of the caller.")] = None,
-    receiver: Annotated[list[str] | None, _option("COLUMN", "Of the person called.")] = None,
-    homophily: Annotated[list[str] | None, _option("COLUMN", "Whether the ends match.")] = None,
-    categorical: Annotated[
-        list[str] | None, _option("COLUMN", "An attribute whose numbers are codes.")
-    ] = None,
-    pair_covariate: Annotated[
-        list[Path] | None, _option("FILE", "A labelled table with a number for each pair.")
-    ] = None,
-    shared_alters: Annotated[bool | None, _option(None, "Let shared alters predict ties.")] = None,
-    pairs: Annotated[str | None, _option("WAY", "Sum by auto, tiles, mesh or sampled.")] = None,
-    restarts: Annotated[int | None, _option("N", "The number of starts.")] = None,
-    max_iterations: Annotated[int | None, _option("N", "The limit for each start.")] = None,
-    seed: Annotated[int | None, _option("N", "The same seed gives the same fit.")] = None,
-    device: Annotated[str | None, _option("NAME", "Such as cpu or cuda.")] = None,
-    progress: Annotated[bool | None, _option(None, "Show progress bars.")] = None,
-    draws: Annotated[
-        int | None, _option("N", "Networks to simulate for goodness of fit; 0 skips it.")
-    ] = None,
+    **flags: Any,
 ) -> None:
-    """Analyse a call log or another network.
+    """Analyse call logs or another network.
 
     A flag overrides the same setting in --config.
     """
-    flags = {k: v for k, v in locals().items() if k not in ("file", "out", "config") and v != []}
     with _plain_errors():
-        from torchlsm.commands import fit_file
+        from torchlsm.commands import fit_files
 
-        typer.echo(fit_file(file, out.expanduser(), config, flags))
+        _say(fit_files(files, out.expanduser(), config, flags, pseudonymise))
+
+
+@_command(READING | MODEL)
+def cross_validate(
+    files: Files,
+    out: Out,
+    config: ConfigFile = None,
+    folds: Annotated[int, _option("N", "The parts into which ego pairs are split.")] = 5,
+    dim: Annotated[list[int] | None, _option("N", "Dimensions; repeat to compare.")] = None,
+    family: Annotated[list[str] | None, _option("NAME", "A family; repeat to compare.")] = None,
+    **flags: Any,
+) -> None:
+    """Compare models by how well they predict hidden ties among the egos.
+
+    If there are covariates, each model is tried without and with them.
+    """
+    with _plain_errors():
+        from torchlsm.commands import cross_validate_files
+
+        compared = {name: values for name, values in (("dim", dim), ("family", family)) if values}
+        _say(cross_validate_files(files, out.expanduser(), config, flags, folds, compared))
+
+
+def _say(text: str | None) -> None:
+    """Under torchrun, all processes but the first have nothing to say."""
+    if text is not None:
+        typer.echo(text)
 
 
 @contextmanager
@@ -140,4 +193,5 @@ def _plain_errors() -> Iterator[None]:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every script
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # tidy up as after Ctrl-C
     app(prog_name="torchlsm")

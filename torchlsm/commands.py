@@ -1,8 +1,13 @@
-"""What the commands do. ``cli`` declares them, and imports this only to run one."""
+"""What the commands do. ``cli`` declares them, and imports this only to run one.
+
+Each returns the text for the terminal. Under torchrun, all processes but the first only compute,
+and return None.
+"""
 
 import shlex
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,68 +18,135 @@ from torchlsm import fitting
 from torchlsm.config import Config, read_config
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.simulation import simulate
+from torchlsm.distributed import is_first_process
 from torchlsm.errors import InputError
 from torchlsm.flags import as_flags
+from torchlsm.pseudonyms import Pseudonyms, check_key_path
 from torchlsm.report.contents import Contents
 from torchlsm.report.folder import updating
-from torchlsm.report.outputs import OUTPUT_NAMES, write_outputs
-from torchlsm.report.tables import MOST_EGOS_IN_PAIR_TABLES
+from torchlsm.report.outputs import OUTPUT_NAMES, VALIDATION_NAMES, write_outputs, write_validation
+from torchlsm.term_settings import Attributes
+from torchlsm.validation import cross_validate
 
 
-def fit_file(file: Path, out: Path, config_path: Path | None, flags: Mapping[str, Any]) -> str:
-    """Returns the text for the terminal."""
-    config = (read_config(config_path) if config_path else Config()).overridden(flags)
-    given = (file, config_path, *config.files)
-    inputs = [path.expanduser() for path in given if isinstance(path, Path)]
-    with updating(out, OUTPUT_NAMES, inputs) as scratch:
-        network = config.read_network(file)
-        network = replace(network, notes=tuple(map(as_flags, network.notes)))
-        # Names alone, since a report is passed on and a path says whose machine made it.
-        reading = {"file": file, **config.read}
-        reading = {k: v.name if isinstance(v, Path) else v for k, v in reading.items()}
-        contents = _analyse(network, config, scratch, reading)
-    return _closing_words(contents, out)
+def fit_files(
+    files: Sequence[Path],
+    out: Path,
+    config_path: Path | None,
+    flags: Mapping[str, Any],
+    key_path: Path | None = None,
+) -> str | None:
+    config, inputs = _settings(files, config_path, flags)
+    if key_path is not None:
+        check_key_path(key_path := key_path.expanduser(), out)
+    with _scratch(out, OUTPUT_NAMES, inputs) as scratch:
+        network, attributes = config.read_network(*files), config.read_attributes()
+        reading = {"files": list(files), **config.read, **config.terms}
+        if key_path is None:
+            return _analyse(network, attributes, config, reading, scratch, out)
+        names = Pseudonyms.keyed(network, key_path)
+        with names.revealed_in_errors():
+            disguised = names.network(network, inputs), names.attributes(attributes)
+            return _analyse(*disguised, config, names.settings(reading), scratch, out)
 
 
-def run_demo(out: Path, config_path: Path | None) -> str:
-    """Returns the text for the terminal."""
-    config = read_config(config_path) if config_path else Config()
+def run_demo(out: Path, config_path: Path | None) -> str | None:
+    config, inputs = _settings([], config_path, {})
     network, _ = simulate()
     examples = _as_input_files(network)
-    with updating(out, OUTPUT_NAMES, [config_path] if config_path else []) as scratch:
+    with _scratch(out, OUTPUT_NAMES, inputs) as scratch:
         for name, content in examples.items():
             # These are inputs, not outputs: by now they may hold someone's own calls.
             if (out / name).exists() and (out / name).read_bytes() != content:
                 raise InputError(
                     f"{out / name} is not the demo's own; move it or choose another output folder."
                 )
-            (scratch / name).write_bytes(content)
-        contents = _analyse(config.filtered(network), config, scratch, {"data": "simulated"})
+            if scratch is not None:
+                (scratch / name).write_bytes(content)
+        data = config.filtered(network), config.read_attributes()
+        text = _analyse(*data, config, {"data": "simulated"}, scratch, out)
     calls, egos = (str(out / name) for name in examples)
     command = shlex.join(["torchlsm", "fit", calls, "--egos", egos, "--out", str(out / "again")])
-    return (
-        f"{_closing_words(contents, out)}\n"
+    return text and (
+        f"{text}\n"
         f"The simulated calls are there too, in the form that your own need. Try:\n  {command}"
     )
 
 
+def cross_validate_files(
+    files: Sequence[Path],
+    out: Path,
+    config_path: Path | None,
+    flags: Mapping[str, Any],
+    folds: int,
+    compared: Mapping[str, list[Any]],
+) -> str | None:
+    config, inputs = _settings(files, config_path, flags)
+    with _scratch(out, VALIDATION_NAMES, inputs) as scratch:
+        network, options = config.read_network(*files), config.fit_options()
+        options.update(compared)
+        if options["terms"]:
+            options["terms"] = [[], options["terms"]]
+        scores = cross_validate(network, folds, **options)
+        if scratch is None:
+            return None
+        write_validation(scores, scratch)
+    table = scores.rename_axis(None).to_string(float_format="{:.3f}".format, na_rep="")
+    return (
+        f"{table}\n\nA higher AUC or average precision is better, and so is a lower log-loss; "
+        f"_se marks a standard error.\nThe table and figures are in {out}."
+    )
+
+
+def _settings(
+    files: Sequence[Path], config_path: Path | None, flags: Mapping[str, Any]
+) -> tuple[Config, list[Path]]:
+    """The settings, and every file that will be read."""
+    quiet = {} if is_first_process() else {"progress": False}
+    config = (read_config(config_path) if config_path else Config()).overridden({**flags, **quiet})
+    given = (*files, config_path, *config.files)
+    return config, [path.expanduser() for path in given if path is not None]
+
+
+@contextmanager
+def _scratch(out: Path, names: Collection[str], inputs: list[Path]) -> Iterator[Path | None]:
+    if is_first_process():
+        with updating(out, names, inputs) as scratch:
+            yield scratch
+    else:
+        yield None
+
+
 def _analyse(
-    network: EgoNetwork, config: Config, folder: Path, reading: Mapping[str, Any]
-) -> Contents:
+    network: EgoNetwork,
+    attributes: Attributes,
+    config: Config,
+    reading: Mapping[str, Any],
+    scratch: Path | None,
+    out: Path,
+) -> str | None:
+    network = replace(network, notes=tuple(map(as_flags, network.notes)))
+    colour = config.colour(network, attributes)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The fit did not converge")  # the summary says so
-        contents = Contents(fitting.fit(network, **config.fit_options()), **config.report)
-    write_outputs(contents, folder, reading)
-    return contents
-
-
-def _closing_words(contents: Contents, out: Path) -> str:
-    lines = [as_flags(contents.fit.summary()), ""]
-    if len(contents.fit.network.egos) > MOST_EGOS_IN_PAIR_TABLES:
-        lines.append(f"Tables of all pairs are left out above {MOST_EGOS_IN_PAIR_TABLES} egos.")
+        fit = fitting.fit(network, **config.fit_options(attributes))
+    if scratch is None:
+        return None
+    contents = Contents(fit, config.report.get("draws"), colour, as_flags)
+    omissions = write_outputs(contents, scratch, _without_folders(reading))
     if not contents.draws:
-        lines.append("Goodness of fit is left out; --draws 100 asks for it.")
-    return "\n".join([*lines, f"Open {out / 'report.html'}; the tables and figures are beside it."])
+        omissions.append("Goodness of fit is left out; --draws 100 asks for it.")
+    closing = f"Open {out / 'report.html'}; the tables and figures are beside it."
+    return "\n".join([contents.summary, "", *omissions, closing])
+
+
+def _without_folders(setting: Any) -> Any:
+    """A report is passed on, and a path says whose machine made it."""
+    if isinstance(setting, Mapping):
+        return {name: _without_folders(value) for name, value in setting.items()}
+    if isinstance(setting, list):
+        return [_without_folders(value) for value in setting]
+    return setting.name if isinstance(setting, Path) else setting
 
 
 def _as_input_files(network: EgoNetwork) -> dict[str, bytes]:

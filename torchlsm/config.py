@@ -11,16 +11,19 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
+import pandas as pd
 import torch
 
 from torchlsm import fitting
+from torchlsm.analysis.clusters import ego_categories
 from torchlsm.data.edges import read_edges
 from torchlsm.data.matrix_file import read_matrix
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.wording import examples
 from torchlsm.errors import InputError
+from torchlsm.inference.calibration import Calibration
 from torchlsm.model.options import ModelOptions, check_whole
-from torchlsm.term_settings import TERM_KEYS, make_terms
+from torchlsm.term_settings import TERM_KEYS, Attributes, make_terms
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 _EGO_SOURCES = {"egos", "ego_column"}
@@ -51,9 +54,9 @@ class Config:
         check_whole("draws", self.report.get("draws", 0), 0)
 
     def overridden(self, flags: Mapping[str, Any]) -> Config:
-        """With each of ``flags`` that is not None in the table to which it belongs."""
+        """With each of ``flags`` that was given in the table to which it belongs."""
         tables = {table: dict(settings) for table, settings in vars(self).items()}
-        given = {key: value for key, value in flags.items() if value is not None}
+        given = {key: value for key, value in flags.items() if value not in (None, [])}
         if _EGO_SOURCES & given.keys():  # either one replaces both
             tables["read"] = {k: v for k, v in self.read.items() if k not in _EGO_SOURCES}
         homes = {key: table for table, known in _known_keys().items() for key in known}
@@ -61,31 +64,41 @@ class Config:
             tables[homes.get(key, "fit")][key] = value
         return Config(**tables)
 
-    def read_network(self, path: str | os.PathLike[str]) -> EgoNetwork:
+    def read_network(self, *paths: Path) -> EgoNetwork:
         options = {key: value for key, value in self.read.items() if key != "filter_degree"}
         if not options.pop("matrix", False):
-            return self.filtered(read_edges(path, **options))
+            return self.filtered(read_edges(list(paths) if paths[1:] else paths[0], **options))
         if extra := [key for key in options if key not in _keywords(read_matrix)]:
             raise InputError(f"In a matrix every node is an ego; leave out the {extra[0]} option.")
-        return read_matrix(path, **options)
+        if paths[1:]:
+            raise InputError("A matrix is one file; give only one.")
+        return read_matrix(paths[0], **options)
 
     def filtered(self, network: EgoNetwork) -> EgoNetwork:
         degree = self.read.get("filter_degree")
         return network.filter_alters(degree) if degree else network
 
-    def fit_options(self) -> dict[str, Any]:
-        """The keywords for ``fit``."""
+    def fit_options(self, attributes: Attributes | None = None) -> dict[str, Any]:
+        """The keywords for ``fit``. Without ``attributes``, they are read from their files."""
         options = dict(self.fit)
+        if (draws := options.pop("posterior_draws", None)) is not None:
+            if options.get("calibrate") is False:
+                raise InputError("Posterior draws come from calibration, which is switched off.")
+            options["calibrate"] = Calibration(draws)
         if "dtype" in options:
             if options["dtype"] not in _DTYPES:
                 raise InputError(f"dtype must be float32 or float64, not {options['dtype']!r}.")
             options["dtype"] = _DTYPES[options["dtype"]]
-        return options | {"terms": make_terms(self.terms, self.table_options)}
+        return options | {"terms": make_terms(self.terms, attributes or self.read_attributes())}
 
-    @property
-    def table_options(self) -> dict[str, Any]:
-        """The reading options that hold for every file."""
-        return {key: self.read[key] for key in ("encoding", "phone_region") if key in self.read}
+    def read_attributes(self) -> Attributes:
+        reading = {k: v for k, v in self.read.items() if k in ("encoding", "phone_region")}
+        return Attributes.read(self.terms, reading)
+
+    def colour(self, network: EgoNetwork, attributes: Attributes) -> pd.Series | None:
+        """The egos' categories by which to colour the map, if there are any."""
+        name = self.report.get("colour")
+        return None if name is None else ego_categories(network, attributes.column(name))
 
     @property
     def files(self) -> list[Path]:
@@ -129,7 +142,8 @@ def _known_keys() -> dict[str, dict[str, Any]]:
     fit = _keywords(ModelOptions) | {"family": str} | _keywords(fitting.fit) | {"dtype": str}
     read = _keywords(read_edges) | {"matrix": bool, "filter_degree": int}
     del read["data"], fit["network"], fit["terms"]  # objects, which TOML cannot hold
-    return {"read": read, "fit": fit, "terms": TERM_KEYS, "report": {"draws": int}}
+    fit["posterior_draws"] = int
+    return {"read": read, "fit": fit, "terms": TERM_KEYS, "report": {"draws": int, "colour": str}}
 
 
 def _keywords(function: Callable[..., Any]) -> dict[str, Any]:
@@ -144,4 +158,6 @@ def _is_instance(value: Any, hint: Any) -> bool:
         return any(_is_instance(value, member) for member in get_args(hint))
     if kind is Any or not isinstance(kind, type):
         return True
+    if kind is list and isinstance(value, list):
+        return all(_is_instance(one, member) for one in value for member in get_args(hint))
     return isinstance(value, _STAND_INS.get(kind, kind))

@@ -4,16 +4,21 @@ import ast
 import re
 import shlex
 
-_READ_OPTION = (
+_OPTION = (
     "egos|ego_column|source|target|count|directed|direction|exclude|phone_region|header"
-    "|encoding|separator"
+    "|encoding|separator|nodes|restarts"
 )
-_QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
-_ASSIGNED = re.compile(rf"(?<= )({_READ_OPTION})=\[?(True|False|{_QUOTED})\]?")
+QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_ASSIGNED = re.compile(rf"(?<= )({_OPTION})=\[?(True|False|\d+|{QUOTED})\]?")
 # "the encoding option", "the source and target options", "the source and the target option"
-_NAMED = re.compile(rf"(?<= )({_READ_OPTION})(?=(?: and (?:the )?\w+)? options?\b)")
+_NAMED = re.compile(rf"(?<= )({_OPTION})(?=(?: and (?:the )?\w+)? options?\b)")
 _BARE = re.compile(r"\b(max_iterations|min_degree|filter_degree)\b(?! in \[|,)")
-_FUNCTIONS = {"use read_matrix": "add --matrix", "use read_edges": "leave out --matrix"}
+_FUNCTIONS = {
+    "use read_matrix": "add --matrix",
+    "use read_edges": "leave out --matrix",
+    r"calibrate=Calibration\(draws=\.\.\.\)": "--posterior-draws 4000",
+    r"use network\.filter_alters\((\d+)\) first": r"add --filter-degree \1",
+}
 
 
 def as_flags(message: str) -> str:
@@ -22,7 +27,7 @@ def as_flags(message: str) -> str:
     for names in (_NAMED, _BARE):
         message = names.sub(lambda found: _flag(found[1]), message)
     for advice, flag in _FUNCTIONS.items():
-        message = message.replace(advice, flag)
+        message = re.sub(advice, flag, message)
     return message
 
 
@@ -34,4 +39,4 @@ def _assignment(name: str, literal: str) -> str:
     value = ast.literal_eval(literal)
     if isinstance(value, bool):
         return _flag(name if value else f"no_{name}")
-    return f"{_flag(name)} {shlex.quote(value)}"
+    return f"{_flag(name)} {shlex.quote(str(value))}"

@@ -1,4 +1,4 @@
-"""Figures of a fit.
+"""Figures of a fit, and of cross-validation.
 
 Each function draws on the Axes that it is given, or else on a new figure that pyplot does not
 track. It returns the Axes, or the Figure if there are several panels.
@@ -7,15 +7,18 @@ track. It returns the Axes, or the Figure if there are several panels.
 from torchlsm.plots.diagnostics import goodness_of_fit, trace
 from torchlsm.plots.maps import alter_positions, compare_positions, positions
 from torchlsm.plots.ties import alter_degrees, alter_ties, ego_ties, link_probabilities
+from torchlsm.plots.validation import calibration, roc
 
 __all__ = [
     "alter_degrees",
     "alter_positions",
     "alter_ties",
+    "calibration",
     "compare_positions",
     "ego_ties",
     "goodness_of_fit",
     "link_probabilities",
     "positions",
+    "roc",
     "trace",
 ]

@@ -28,10 +28,14 @@ _DOT_RADIUS = 2.5
 
 def featured_egos(network: EgoNetwork) -> np.ndarray:
     """The indices of all egos or, if their labels would not fit, of those with the most ties."""
-    if len(network.egos) <= MOST_LABELS:
-        return np.arange(len(network.egos))
+    fits = len(network.egos) <= MOST_LABELS
+    return most_tied_egos(network, MOST_LABELS if fits else _LABELS_IN_A_CROWD)
+
+
+def most_tied_egos(network: EgoNetwork, n: int) -> np.ndarray:
+    """Their indices, in the network's order."""
     degrees = (network.Y + network.Y.T).sign().sum(axis=1) + network.contacts.sum(axis=1)
-    return np.sort(np.argsort(-degrees, kind="stable")[:_LABELS_IN_A_CROWD])
+    return np.sort(np.argsort(-degrees, kind="stable")[:n])
 
 
 def featured_remark(network: EgoNetwork, featured: np.ndarray, what: str = "Shown") -> str:

@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from torchlsm.data.network import EgoNetwork
     from torchlsm.result import Fit
 
-_RADIUS_95 = {1: 1.959964, 2: 2.447747}  # of a standard normal's 95% region, by dimension
-_MOST_TIES = 2000
+RADIUS_95 = {1: 1.959964, 2: 2.447747}  # of a standard normal's 95% region, by dimension
+MOST_TIES = 2000
 _ALTER_COLOURS = ListedColormap(colormaps["Oranges"](np.linspace(0.15, 0.75, 64)))
 
 
@@ -146,7 +146,7 @@ def _draw_egos(
 
 def _draw_ellipses(ax: Axes, points: np.ndarray, covariances: np.ndarray) -> None:
     variances, directions = np.linalg.eigh(covariances)
-    diameters = 2 * _RADIUS_95[2] * np.sqrt(variances.clip(0))
+    diameters = 2 * RADIUS_95[2] * np.sqrt(variances.clip(0))
     angles = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
     # Large ellipses pile up, so they are fainter.
     areas = diameters.prod(axis=1)
@@ -160,7 +160,7 @@ def _draw_ellipses(ax: Axes, points: np.ndarray, covariances: np.ndarray) -> Non
 def _draw_ties(ax: Axes, network: EgoNetwork, points: np.ndarray) -> str:
     """Returns a remark on what was drawn."""
     ties = sparse.triu(network.Y + network.Y.T, format="coo")
-    if ties.nnz > _MOST_TIES:
+    if ties.nnz > MOST_TIES:
         return f"The {network.n_ego_ties:,} ties are too many to draw."
     ends = np.stack([points[ties.row], points[ties.col]], axis=1)
     opacity = 0.5 if ties.nnz < 100 else 0.3
@@ -172,7 +172,7 @@ def _draw_intervals(
     ax: Axes, network: EgoNetwork, featured: np.ndarray, centres: np.ndarray, variances: np.ndarray
 ) -> None:
     order, rows = np.argsort(centres), range(len(centres))
-    reach = _RADIUS_95[1] * np.sqrt(variances[order])
+    reach = RADIUS_95[1] * np.sqrt(variances[order])
     ax.errorbar(centres[order], rows, xerr=reach, fmt="o", color=BLUE, markersize=4, linewidth=1)
     open_frame(ax)
     label_ticks(ax.yaxis, rows, [network.egos[k] for k in featured[order]], fontsize=7)

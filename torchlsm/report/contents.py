@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import warnings
 from base64 import b64encode
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from torchlsm.analysis.clusters import ego_categories
 from torchlsm.plots.canvas import as_png
+from torchlsm.plots.labels import featured_egos
 from torchlsm.report.figures import EXHIBITS, Exhibit
 
 if TYPE_CHECKING:
@@ -20,6 +24,7 @@ if TYPE_CHECKING:
 
 _MOST_DRAWS, _FEWEST_DRAWS = 200, 40  # fewer could not show a 95% band
 _PAIRS_TO_SIMULATE = 3e8
+_TOP = 100  # rows of each ranked answer
 _NO_GLYPH = r"Glyph \d+ .*missing from|Matplotlib currently does not support"
 
 
@@ -34,11 +39,61 @@ class Picture:
 
 
 class Contents:
-    """``draws`` networks are simulated for goodness of fit; 0 leaves it out."""
+    """``draws`` networks are simulated for goodness of fit; 0 leaves it out.
 
-    def __init__(self, fit: Fit, draws: int | None = None) -> None:
+    ``colour`` is an attribute by label, and ``respell`` rewords advice for the reader.
+    """
+
+    def __init__(
+        self,
+        fit: Fit,
+        draws: int | None = None,
+        colour: Any = None,
+        respell: Callable[[str], str] = str,
+    ) -> None:
         self.fit: Fit = fit
         self.draws: int = _affordable_draws(fit.network) if draws is None else draws
+        self.colour = None if colour is None else ego_categories(fit.network, colour)
+        self.colour_name = str(getattr(colour, "name", None) or "Attribute")
+        self.respell = respell
+
+    @cached_property
+    def summary(self) -> str:
+        return self.respell(self.fit.summary())
+
+    @cached_property
+    def centrality(self) -> pd.DataFrame:
+        return self.fit.centrality()
+
+    @cached_property
+    def clusters(self) -> pd.DataFrame:
+        return self.fit.clusters()
+
+    @cached_property
+    def agreement(self) -> pd.DataFrame | None:
+        return None if self.colour is None else self.fit.cluster_agreement(self.colour)
+
+    @cached_property
+    def bridges(self) -> pd.DataFrame:
+        return self.fit.bridges(_TOP)
+
+    @cached_property
+    def furthest(self) -> pd.DataFrame:
+        """The distances among the featured egos, largest first."""
+        egos = self.fit.network.labels[featured_egos(self.fit.network)]
+        return self.fit.distances(combinations(egos, 2)).sort_values("mean", ascending=False)
+
+    @cached_property
+    def substitutes(self) -> pd.DataFrame:
+        return self.fit.substitutes(_TOP)
+
+    @cached_property
+    def missing_links(self) -> pd.DataFrame:
+        return self.fit.missing_links(_TOP, "ego")
+
+    @cached_property
+    def missing_alter_links(self) -> pd.DataFrame | None:
+        return self.fit.missing_links(_TOP, "alter") if self.fit.network.alters else None
 
     @cached_property
     def goodness(self) -> pd.DataFrame | None:

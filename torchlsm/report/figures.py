@@ -28,21 +28,21 @@ def _has_alters(contents: Contents) -> bool:
 EXHIBITS = (
     Exhibit(
         "positions",
-        "map",
+        "figures",
         "Egos that lie close together are likely to be tied and to share contacts. Only distances "
         "matter, not directions, and a larger region means a less certain position.",
         lambda contents: plots.positions(contents.fit),
     ),
     Exhibit(
         "positions_1_3",
-        "map",
+        "figures",
         "The same map from the side. Egos are close only if they are close in every dimension.",
         lambda contents: plots.positions(contents.fit, dims=(1, 3)),
         lambda contents: contents.fit.model.options.dim > 2,
     ),
     Exhibit(
         "alter_positions",
-        "map",
+        "figures",
         "Each alter is placed near the egos to which it is tied. Most have few ties, so trust "
         "the overall pattern more than any one position.",
         lambda contents: plots.alter_positions(contents.fit),
@@ -50,28 +50,28 @@ EXHIBITS = (
     ),
     Exhibit(
         "link_probabilities",
-        "map",
+        "figures",
         "The darker a cell, the more the model expects a tie between those two egos. A dark cell "
         "without an observed tie marks a pair that may be worth a second look.",
         lambda contents: plots.link_probabilities(contents.fit),
     ),
     Exhibit(
         "ego_ties",
-        "data",
+        "figures",
         "Which egos were in contact with each other, and with how many. Egos that are close on "
         "the map are listed together.",
         lambda contents: plots.ego_ties(contents.fit),
     ),
     Exhibit(
         "alter_ties",
-        "data",
+        "figures",
         "Each row shows one ego's alters. Rows that are dark in the same places share contacts.",
         lambda contents: plots.alter_ties(contents.fit),
         _has_alters,
     ),
     Exhibit(
         "alter_degrees",
-        "data",
+        "figures",
         "How many egos each alter is tied to. Alters tied to several egos say the most about "
         "which egos belong together.",
         lambda contents: plots.alter_degrees(contents.fit),

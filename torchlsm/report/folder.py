@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import signal
+import threading
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -34,12 +36,26 @@ def updating(folder: Path, names: Collection[str], inputs: Collection[Path] = ()
             ) from None
         with holder as scratch:
             yield Path(scratch)
-            _move_in(Path(scratch), folder, names, earlier)
+            with _uninterrupted():
+                _move_in(Path(scratch), folder, names, earlier)
     except BaseException:
         for path in created:
             with suppress(OSError):
                 path.rmdir()
         raise
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ignore Ctrl-C during the last renames, which would otherwise mix two runs' files."""
+    is_main = threading.current_thread() is threading.main_thread()  # only it gets signals
+    signals = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in signals}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def _check_places(
@@ -63,7 +79,10 @@ def _check_places(
 def _move_in(scratch: Path, folder: Path, names: Collection[str], earlier: set[str]) -> None:
     written = {p.relative_to(scratch).as_posix() for p in scratch.rglob("*") if p.is_file()}
     outputs = written & set(names)
-    _write_manifest(folder, earlier | outputs)  # an interrupted move leaves all of them ours
+    others = _read_manifest(folder) - set(names)  # those of another command
+    _write_manifest(
+        folder, others | earlier | outputs
+    )  # an interrupted move leaves all of them ours
     for name in sorted(written):
         target = folder / name
         target.parent.mkdir(exist_ok=True)
@@ -72,7 +91,7 @@ def _move_in(scratch: Path, folder: Path, names: Collection[str], earlier: set[s
         (scratch / name).replace(target)
     for name in earlier - outputs:
         (folder / name).unlink(missing_ok=True)
-    _write_manifest(folder, outputs)
+    _write_manifest(folder, others | outputs)
 
 
 def _read_manifest(folder: Path) -> set[str]:

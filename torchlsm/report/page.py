@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import platform
+from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import asdict
+from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from torchlsm.analysis.goodness import misfits
+from torchlsm.analysis.substitutes import chance_score
 from torchlsm.analysis.summary import describe_data, describe_fit
 from torchlsm.files import replacing
 from torchlsm.report.contents import Contents
+from torchlsm.report.map import map_data
 
 if TYPE_CHECKING:
     from torchlsm.result import Fit
 
+_ROWS = 10  # of each table of answers
 _MEANINGS = {
     "alpha": "Baseline for a tie between two egos at the same position",
     "beta": "Baseline for a tie between an ego and an alter at the same position",
@@ -24,9 +31,9 @@ _MEANINGS = {
 }
 
 
-def write_report(fit: Fit, path: str | os.PathLike[str]) -> None:
+def write_report(fit: Fit, path: str | os.PathLike[str], colour: Any = None) -> None:
     with replacing(path) as scratch:
-        scratch.write_text(render_page(Contents(fit)), encoding="utf-8")
+        scratch.write_text(render_page(Contents(fit, colour=colour)), encoding="utf-8")
 
 
 def render_page(contents: Contents, reading: Mapping[str, Any] | None = None) -> str:
@@ -39,6 +46,8 @@ def render_page(contents: Contents, reading: Mapping[str, Any] | None = None) ->
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters |= {"whole": "{:,.0f}".format, "percent": _percent}
+    drawn, scripts = map_data(contents), _scripts()
     overview, *notes = describe_data(fit.network)
     settings = {**(reading or {}), "family": fit.model.family.name, **asdict(fit.model.options)}
     settings |= fit.settings
@@ -47,7 +56,20 @@ def render_page(contents: Contents, reading: Mapping[str, Any] | None = None) ->
         overview=overview,
         notes=notes,
         model=describe_fit(fit),
-        cautions=fit.warnings,
+        cautions=map(contents.respell, fit.warnings),
+        contents=contents,
+        network=fit.network,
+        dim=fit.model.options.dim,
+        has_alters=bool(fit.network.alters),
+        is_binary=fit.model.family.binary,
+        is_crowd=len(drawn["featured"]) < len(fit.network.egos),
+        rows=_ROWS,
+        chance_score=chance_score(len(fit.network.egos)),
+        services=fit.service_numbers(),
+        misfits=[] if contents.goodness is None else misfits(contents.goodness),
+        map=drawn,
+        scripts=scripts,
+        script_hashes=[b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts],
         coefficients=fit.coefficients(),
         meanings=_MEANINGS,
         pictures=contents.pictures,
@@ -55,3 +77,13 @@ def render_page(contents: Contents, reading: Mapping[str, Any] | None = None) ->
         settings=settings,
         versions=versions,
     )
+
+
+def _scripts() -> list[str]:
+    """The page's policy lets only these run."""
+    sources = (("plotly", "package_data/plotly.min.js"), ("torchlsm.report", "map.js"))
+    return [files(package).joinpath(name).read_text("utf-8") for package, name in sources]
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.095 else f"{share:.1%}"
