@@ -4,6 +4,7 @@ import torch
 from torch.testing import assert_close
 
 import torchlsm as lsm
+from experiments.scale import correlation
 from tests.networks import jitter, random_network
 from torchlsm.data import nearby
 from torchlsm.pairs import sampled
@@ -109,3 +110,23 @@ def test_nearby_draws_tie_each_pair_at_its_own_rate(upper, monkeypatch):
     expected = np.triu(expected, 1) if upper else expected
     assert (abs(drawn - expected) <= 4.5 * np.sqrt(expected / 1500) + 1e-3).all()
     assert drawn.sum() == pytest.approx(expected.sum(), rel=0.02)
+
+
+@pytest.mark.parametrize(("mean_degree", "least_correlation"), [(2, 0.2), (4, 0.6), (10, 0.85)])
+def test_a_large_sparse_map_does_not_collapse(mean_degree, least_correlation):
+    network, truth = lsm.simulate(8000, 0, alpha=np.log(mean_degree * 37 / 8000), prior_scale=3)
+    fit, tied = lsm.fit(network, restarts=1, activity=False), network.Y.sum(axis=1) > 0
+    assert fit.search.methods == ["mesh"]
+    assert fit.positions().std().min() > 0.3
+    assert correlation(truth.positions[tied], fit.positions()[tied]) > least_correlation
+    assert fit.sample()[0].n_ego_ties == pytest.approx(network.n_ego_ties, rel=0.35)
+    with pytest.raises(lsm.InputError, match="pass the pairs"):
+        fit.link_probabilities()
+
+
+@pytest.mark.parametrize("scale", [0.6, 2.0])
+def test_the_prior_scale_is_learned(scale):
+    network, _ = lsm.simulate(200, 0, alpha=1.0, prior_scale=scale)
+    fit = lsm.fit(network, prior_scale="learn", restarts=2, calibrate=False)
+    assert fit.model.z.prior_variance**0.5 == pytest.approx(scale, rel=0.15)
+    assert fit.elbo == pytest.approx(fit.model.elbo().item())

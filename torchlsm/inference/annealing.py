@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import replace
 
-from torchlsm.inference.ascent import ascend
+from torchlsm.inference.ascent import ascend, factor_keys
 from torchlsm.model.block import Values
 from torchlsm.model.families import Poisson
 from torchlsm.model.module import LatentSpaceModel
@@ -33,13 +33,17 @@ def anneal(
         choose_sum_(block, replace(model.options, pairs="auto"), seed=0)
     if all(block.method != "mesh" for block in twin.blocks):
         return starts
-    scale = model.options.scale
-    for prior_scale in (_SQUEEZE * scale, model.options.prior_scale):
+
+    def climb(values: Values, prior_scale: float | str, slack: float, passes: int) -> Values:
         twin.options = replace(model.options, prior_scale=prior_scale)
         twin.z.prior_variance = twin.w.prior_variance = twin.options.scale**2
-        last = twin.options == model.options
-        limits = (
-            (tolerance, max_passes) if last else (10 * tolerance, min(_SQUEEZED_PASSES, max_passes))
-        )
-        starts, _ = ascend(twin, starts, *limits, tick)
-    return starts
+        return ascend(twin, values, slack * tolerance, min(passes, max_passes), tick)[0]
+
+    scale = model.options.scale
+    squeezed = climb(starts, _SQUEEZE * scale, 10, _SQUEEZED_PASSES)
+    # A sparse map shrinks almost to a point there, where its gradient is too small to free it.
+    keys = [key for name in "zw" if (key := factor_keys(name)[0]) in starts and starts[key].numel()]
+    for key in keys:
+        size = squeezed[key].square().mean((-2, -1), keepdim=True).sqrt()
+        squeezed[key] = squeezed[key] * (starts[key].std() / size.clamp(min=1e-20))
+    return climb(squeezed, model.options.prior_scale, 1, max_passes)

@@ -29,7 +29,8 @@ from torchlsm.model.terms import BuiltInTerm
 from torchlsm.model.user_terms import Term
 from torchlsm.pairs.precision import full_precision
 
-LEAST_LEARNED_SCALE = 0.5  # on sparse networks, σ can otherwise shrink the whole map to a point
+# Ties hold a map open only while σ² × mean degree is above about 1. A learned σ stays clear of that.
+_LEAST_OPENING = 3.0
 FAMILY_PRIOR_SCALE = 3.0  # of the Gaussian prior around each family parameter's starting value
 
 
@@ -170,7 +171,13 @@ class LatentSpaceModel(nn.Module):
             for name in "zw"
         )
         squares, n = of_z + of_w, self.z.n_elements + self.w.n_elements
-        return (squares.detach() / n).clamp(min=LEAST_LEARNED_SCALE**2), squares, n
+        mean_degree = (
+            2
+            * sum(len(block.ties.row) for block in self.blocks)
+            / (len(self.z.information) + len(self.w.information))
+        )
+        least = _LEAST_OPENING / max(mean_degree, _LEAST_OPENING)
+        return (squares.detach() / n).clamp(min=least), squares, n
 
     def forward(self) -> Tensor:
         """The ELBO."""
