@@ -1,4 +1,4 @@
-"""The Mind the Gap ELBO and its updates, against published sums, Pyro and brute force."""
+"""The Mind the Gap ELBO and its updates, against a worked example, Pyro and brute force."""
 
 import itertools
 from dataclasses import replace

@@ -15,6 +15,7 @@ from torchlsm.errors import InputError
 from torchlsm.flags import as_flags
 from torchlsm.gap.description import Description
 from torchlsm.gap.module import MindTheGap
+from torchlsm.gap.table import as_table
 from torchlsm.model.options import check_whole
 from torchlsm.plots.canvas import as_png
 from torchlsm.plots.segments import check_alters, segment_positions, segment_rules
@@ -110,8 +111,11 @@ def _read_table(file: Path, options: Mapping[str, Any], ignored: list[str]) -> p
             f"The first column of {file.name} holds 0s and 1s; put a column of labels before it."
         )
     table = table.drop(columns=ignored)
-    if not table.empty and not table.isin([0, 1]).all().any():
+    try:
+        as_table(table)
+    except InputError as error:
         raise InputError(
-            f"{file.name} has no column of 0s and 1s; if it is a call log, give --egos or --fit."
-        )
+            f"{error} {file.name} was read as a table, from which --ignore drops a column; "
+            "if it is a call log, give --egos or --fit."
+        ) from None
     return table
