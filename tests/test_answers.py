@@ -126,6 +126,14 @@ def test_missing_links_are_the_likeliest_of_all_untied_pairs(directed):
     assert set(directed.missing_links(kind="ego")["kind"]) == {"ego"}
 
 
+def test_missing_links_of_a_calibrated_fit_are_its_link_probabilities(planted):
+    fit, _ = planted
+    links = fit.missing_links(5, "alter")
+    np.testing.assert_allclose(links["probability"], fit.link_probabilities(links.index), rtol=1e-6)
+    assert (links["lower"] < links["probability"]).all()
+    assert (links["probability"] < links["upper"]).all()
+
+
 @pytest.mark.parametrize("is_directed", [False, True])
 @pytest.mark.parametrize("terms", [[], [lsm.Activity()]])
 def test_the_tree_shortlists_the_same_pairs_as_a_scan(is_directed, terms, monkeypatch):

@@ -160,7 +160,7 @@ def test_no_output_of_a_pseudonymised_run_holds_a_label():
     result = torchlsm(
         "fit SECRET_line.csv --egos SECRET_egos.csv --exclude SECRET_9 --exclude SECRET_absent "
         "--nodes SECRET_nodes.csv --covariate boss --colour boss --pair-covariate SECRET_km.csv "
-        f"--out out --pseudonymise key.csv {QUICK}"
+        f"--categorical boss --out out --pseudonymise key.csv {QUICK}"
     )
     assert result.exit_code == 0
     assert "SECRET_" not in result.output

@@ -1,5 +1,7 @@
 """The ``torchlsm`` command. Slow imports wait until a command runs, so that help is instant."""
 
+import atexit
+import gc
 import inspect
 import io
 import signal
@@ -158,7 +160,7 @@ def cross_validate(
     family: Annotated[list[str] | None, _option("NAME", "A family; repeat to compare.")] = None,
     **flags: Any,
 ) -> None:
-    """Compare models by how well they predict hidden ties among the egos.
+    """Compare models by how well they predict hidden ties.
 
     If there are covariates, each model is tried without and with them.
     """
@@ -194,4 +196,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every script
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # tidy up as after Ctrl-C
+    # Sweeping the libraries' long-lived objects, again and again and then at exit, takes a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     app(prog_name="torchlsm")

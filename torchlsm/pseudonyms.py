@@ -78,8 +78,10 @@ class Pseudonyms:
         nodes = attributes.nodes
         if nodes is not None:
             nodes = self._rows(nodes)
-            for name in nodes.select_dtypes(exclude=["number", "category"]):
-                nodes[name] = nodes[name].map(lambda cell: self.names.get(cell, cell))
+            for name, cells in nodes.items():
+                # Plain text, since the order of categories would keep that of the labels.
+                if (text := cells.astype(object)).isin(self.names).any():
+                    nodes[name] = text.map(lambda cell: self.names.get(cell, cell))
         pairs = [
             (f"pair_covariate_{number}", self._rows(self._rows(table).T).T)
             for number, (_, table) in enumerate(attributes.pairs, 1)

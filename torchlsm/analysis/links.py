@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 from torchlsm.analysis.estimates import link_intervals, link_probabilities
 from torchlsm.errors import InputError
 from torchlsm.inference.posterior import Posterior
+from torchlsm.inference.sampled import DrawnPosterior
 from torchlsm.limits import MAX_DENSE_CELLS, batch_sizes
 from torchlsm.model.block import Block, Values
 
@@ -29,12 +30,17 @@ def missing_links(posterior: Posterior, top: int, kind: str | None) -> pd.DataFr
     lists = [_labelled_shortlist(posterior, block, size) for block in kinds[kind]]
     columns = ["source", "target", "kind", "hidden"]
     table = pd.concat(lists, ignore_index=True) if lists else pd.DataFrame(columns=columns)
-    table["probability"] = link_probabilities(posterior, table[columns[:2]]).to_numpy()
-    table = table.nlargest(top, "probability")
-    spread = link_intervals(posterior, table[columns[:2]])
-    return table.set_index(columns[:2]).assign(
-        lower=spread["lower"].to_numpy(), upper=spread["upper"].to_numpy()
-    )[["probability", "lower", "upper", "kind", "hidden"]]
+    if isinstance(posterior, DrawnPosterior):  # the same draws give the mean and the interval
+        spread = link_intervals(posterior, table[columns[:2]])
+        chances = spread["mean"].to_numpy()
+    else:
+        chances = link_probabilities(posterior, table[columns[:2]]).to_numpy()
+        best = np.argsort(-chances, kind="stable")[:top]
+        table, chances = table.iloc[best], chances[best]
+        spread = link_intervals(posterior, table[columns[:2]])
+    marks = {name: table[name].to_numpy() for name in columns[2:]}
+    links = spread.assign(probability=chances, **marks).nlargest(top, "probability")
+    return links[["probability", "lower", "upper", *marks]]
 
 
 def _labelled_shortlist(posterior: Posterior, block: Block, size: int) -> pd.DataFrame:

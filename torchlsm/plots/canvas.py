@@ -3,6 +3,7 @@
 from io import BytesIO
 
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 BLUE, PALE_BLUE, ORANGE, GREY = "#1f5a96", "#b9d2ea", "#d1541f", "#666666"
@@ -19,8 +20,11 @@ class Canvas(Figure):
 
 
 def as_png(figure: Figure, dpi: int = 140) -> bytes:
-    stream = BytesIO()
-    figure.savefig(stream, format="png", dpi=dpi, pil_kwargs={"compress_level": 3})
+    """Unlike ``savefig``, this lays the figure out and draws it in one pass."""
+    stream, own_dpi = BytesIO(), figure.dpi
+    figure.set_dpi(dpi)
+    FigureCanvasAgg(figure).print_png(stream, pil_kwargs={"compress_level": 3})
+    figure.set_dpi(own_dpi)
     return stream.getvalue()
 
 

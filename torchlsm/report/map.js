@@ -12,7 +12,7 @@ const GREY = "#8a939e";
 const MOST_MATCHES = 12;
 const { egos, alters } = data;
 const everyEgo = egos.label.map((_, k) => k);
-const isCrowd = data.featured.length < everyEgo.length;
+const isCrowd = everyEgo.length > 300;
 const featured = new Set(data.featured);
 
 // Plotly renders some HTML in its text.
