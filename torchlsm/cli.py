@@ -82,6 +82,13 @@ REPORT: Flags = {
     "colour": (str, "COLUMN", "Colour the map by this attribute from --nodes."),
     "draws": (int, "N", "Networks to simulate for goodness of fit; 0 skips it."),
 }
+SEGMENTS: Flags = {
+    "fit": (Path, "FILE", "A fit.lsm, for its egos and its map."),
+    "clusters": (int, "N", "By default, chosen by ELBO."),
+    "min_degree": (int, "N", "Leave out rows with fewer ones."),
+    "table": (bool, None, "FILE is a table of 0s and 1s."),
+    "ignore": (list[str], "COLUMN", "A column of the table to skip; may be repeated."),
+}
 
 
 def _command(flags: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -169,6 +176,19 @@ def cross_validate(
 
         compared = {name: values for name, values in (("dim", dim), ("family", family)) if values}
         _say(cross_validate_files(files, out.expanduser(), config, flags, folds, compared))
+
+
+@_command(
+    {name: flag for name, flag in READING.items() if name not in ("matrix", "filter_degree")}
+    | {name: MODEL[name] for name in ("restarts", "seed", "device", "progress")}
+    | SEGMENTS
+)
+def segments(files: Files, out: Out, **flags: Any) -> None:
+    """Describe kinds of alters, or of a table's rows, by AND/OR rules."""
+    with _plain_errors():
+        from torchlsm.segments_command import segment_files
+
+        _say(segment_files(files, out.expanduser(), flags))
 
 
 def _say(text: str | None) -> None:

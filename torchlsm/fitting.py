@@ -11,6 +11,7 @@ from torch import nn
 
 from torchlsm import __version__
 from torchlsm.data.network import EgoNetwork
+from torchlsm.devices import check_device
 from torchlsm.errors import InputError
 from torchlsm.inference.calibration import MAX_SAMPLED_PAIRS, Calibration, calibrate_posterior
 from torchlsm.inference.posterior import Posterior
@@ -60,7 +61,7 @@ def fit(
     """
     check_network(network)
     check_whole("restarts", 1 if restarts is None else restarts, 1)
-    _check_device(device)
+    check_device(device)
     check_whole("seed", seed, 0, 2**63 - 1)
     check_whole("max_iterations", max_iterations, 1)
     options.setdefault("pairs", "auto")
@@ -104,10 +105,3 @@ def _switch(name: str, value: Any, published: bool) -> bool:
     if value not in (None, True, False):
         raise InputError(f"{name} must be true or false, not {value!r}.")
     return not published if value is None else bool(value)
-
-
-def _check_device(device: str | torch.device) -> None:
-    try:
-        torch.zeros(1, device=device).cpu()
-    except (RuntimeError, AssertionError, ImportError):  # which one depends on the backend
-        raise InputError(f"The device {device!r} is not available here; use 'cpu'.") from None

@@ -14,24 +14,22 @@ from torch import nn
 
 from torchlsm.archive import read_archive, write_archive
 from torchlsm.data.network import EgoNetwork, Ties
+from torchlsm.devices import check_device
 from torchlsm.errors import InputError
+from torchlsm.gap import module as gap
 from torchlsm.inference.local import LocalPosterior
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.restarts import Search
 from torchlsm.inference.sampled import IntegratedPosterior, LaplacePosterior, SampledPosterior
-from torchlsm.model.covariates import Homophily, NodeCovariate, PairCovariate, SharedAlters
+from torchlsm.model import covariates  # noqa: F401  (defining a term registers it)
 from torchlsm.model.families import FAMILIES
 from torchlsm.model.module import LatentSpaceModel
-from torchlsm.model.terms import Activity, BuiltInTerm
+from torchlsm.model.terms import BuiltInTerm
 from torchlsm.model.user_terms import Term
 from torchlsm.result import Fit
 
 _KIND = "latent space fit"
 _FAMILIES = {family.__name__: name for name, family in FAMILIES.items()}
-_TERMS: dict[str, type[BuiltInTerm]] = {
-    term.__name__: term
-    for term in (Activity, SharedAlters, PairCovariate, NodeCovariate, Homophily)
-}
 _POSTERIORS = Posterior, SampledPosterior, IntegratedPosterior, LaplacePosterior, LocalPosterior
 
 
@@ -52,13 +50,16 @@ def save_fit(fit: Fit, path: str | os.PathLike[str]) -> None:
     write_archive(path, _KIND, content)
 
 
-def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", **own: Any) -> Fit:
-    """Open a saved fit.
+def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", **own: Any) -> Any:
+    """Open a saved :class:`Fit` or :class:`MindTheGap`.
 
     A file holds no code, so a fit with the user's own ``terms``, ``family`` or ``encoder`` (and
     ``features``) needs new instances of them under those keywords. Their weights are restored.
     """
-    _, content = read_archive(path)
+    check_device(device)
+    kind, content = read_archive(path)
+    if kind == gap.KIND:
+        return gap.MindTheGap.from_archive(content, device)
     own = copy.deepcopy(own)
     user_terms = [term for term in own.pop("terms", ()) if isinstance(term, Term)]
     needed = {
@@ -76,7 +77,7 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", **own
                 f"open it with the same in load(path, {keyword}=...)."
             )
     terms = [
-        _TERMS[term["class"]].from_settings(term["settings"])
+        BuiltInTerm.by_name[term["class"]].from_settings(term["settings"])
         if "settings" in term
         else user_terms.pop(0)
         for term in content["terms"]

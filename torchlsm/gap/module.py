@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from torchlsm.archive import write_archive
+from torchlsm.devices import check_device
 from torchlsm.errors import InputError
 from torchlsm.gap.description import Description, sparsity_warnings
 from torchlsm.gap.problem import Priors, Problem
@@ -65,10 +66,8 @@ class MindTheGap(nn.Module):
         self.n_restarts, self.seed, self.min_degree = restarts, seed, min_degree
         self.priors, self.progress = priors or Priors(), progress
         self._fitted: tuple[Table, History] | None = None
-        try:
-            self.register_buffer("noise", torch.zeros((), device=device, dtype=dtype))
-        except (RuntimeError, AssertionError, ImportError):  # which one depends on the backend
-            raise InputError(f"The device {device!r} is not available here; use 'cpu'.") from None
+        check_device(device)
+        self.register_buffer("noise", torch.zeros((), device=device, dtype=dtype))
 
     def fit(self, data: Any) -> Self:
         """Fit a DataFrame, a dense or sparse matrix, or the alters × egos of an ``EgoNetwork``."""

@@ -29,7 +29,7 @@ from torchlsm.model.terms import BuiltInTerm
 from torchlsm.model.user_terms import Term
 from torchlsm.pairs.precision import full_precision
 
-# Ties hold a map open only while σ² × mean degree is above about 1. A learned σ stays clear of that.
+# Ties hold a map open only while σ² × mean degree is above about 1. A learned σ stays well above.
 _LEAST_OPENING = 3.0
 FAMILY_PRIOR_SCALE = 3.0  # of the Gaussian prior around each family parameter's starting value
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from torch import nn
@@ -21,6 +21,11 @@ ALTER_ACTIVITY_SCALE = f"{ALTER_ACTIVITY}_log_scale"
 
 class BuiltInTerm(nn.Module):
     """A recipe with no state of its own: its Gaussian factors belong to the model."""
+
+    by_name: ClassVar[dict[str, type[BuiltInTerm]]] = {}  # for loading a saved fit
+
+    def __init_subclass__(cls) -> None:
+        BuiltInTerm.by_name[cls.__name__] = cls
 
     def attach(self, model: LatentSpaceModel) -> None:
         """Add this term's factors to ``model`` and its loadings to the blocks."""

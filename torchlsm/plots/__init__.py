@@ -1,4 +1,4 @@
-"""Figures of a fit, and of cross-validation.
+"""Figures of a fit, of cross-validation and of segments.
 
 Each function draws on the Axes that it is given, or else on a new figure that pyplot does not
 track. It returns the Axes, or the Figure if there are several panels.
@@ -6,6 +6,7 @@ track. It returns the Axes, or the Figure if there are several panels.
 
 from torchlsm.plots.diagnostics import goodness_of_fit, trace
 from torchlsm.plots.maps import alter_positions, compare_positions, positions
+from torchlsm.plots.segments import segment_positions, segment_rules
 from torchlsm.plots.ties import alter_degrees, alter_ties, ego_ties, link_probabilities
 from torchlsm.plots.validation import calibration, roc
 
@@ -20,5 +21,7 @@ __all__ = [
     "link_probabilities",
     "positions",
     "roc",
+    "segment_positions",
+    "segment_rules",
     "trace",
 ]

@@ -52,15 +52,15 @@ def positions(
         set_heading(ax, title, "Bars are 95% intervals.", featured_remark(network, featured))
         return ax
 
-    plane = _plane(dims, centres.shape[1])
+    plane = plane_axes(dims, centres.shape[1])
     points = centres[:, plane]
     _draw_ellipses(ax, points[featured], covariances[:, plane][:, :, plane])
     ties_remark = _draw_ties(ax, network, points)
-    _draw_egos(ax, network, featured, points, dims)
+    draw_egos(ax, network, featured, points, dims)
     set_heading(
         ax,
         title,
-        f"Ellipses are 95% regions. {ties_remark}{_plane_remark(dims, centres.shape[1])}",
+        f"Ellipses are 95% regions. {ties_remark}{plane_remark(dims, centres.shape[1])}",
         featured_remark(network, featured, "Labels and ellipses"),
     )
     return ax
@@ -81,7 +81,7 @@ def alter_positions(fit: Fit, ax: Axes | None = None, dims: tuple[int, int] = (1
         set_heading(ax, title, "Dots are egos.")
         return ax
 
-    plane, featured = _plane(dims, egos.shape[1]), featured_egos(network)
+    plane, featured = plane_axes(dims, egos.shape[1]), featured_egos(network)
     everyone = np.vstack([egos[:, plane], alters[:, plane]])
     low, high = everyone.min(axis=0), everyone.max(axis=0)
     (x, y), half = (low + high) / 2, max((high - low).max() / 2, 0.1)
@@ -94,11 +94,11 @@ def alter_positions(fit: Fit, ax: Axes | None = None, dims: tuple[int, int] = (1
     scale.set_label("Alters in a cell")
     scale.ax.tick_params(labelsize=8)
     scale.minorticks_off()
-    _draw_egos(ax, network, featured, egos[:, plane], dims)
+    draw_egos(ax, network, featured, egos[:, plane], dims)
     set_heading(
         ax,
         title,
-        f"Dots are egos.{_plane_remark(dims, egos.shape[1])}",
+        f"Dots are egos.{plane_remark(dims, egos.shape[1])}",
         featured_remark(network, featured, "Labels"),
     )
     return ax
@@ -119,17 +119,17 @@ def compare_positions(fits: Mapping[str, Fit]) -> Figure:
     return figure
 
 
-def _plane(dims: tuple[int, int], dim: int) -> list[int]:
+def plane_axes(dims: tuple[int, int], dim: int) -> list[int]:
     if len(set(dims)) != 2 or not set(dims) <= set(range(1, dim + 1)):
         raise InputError(f"dims must be two different dimensions from 1 to {dim}, not {dims!r}.")
     return [k - 1 for k in dims]
 
 
-def _plane_remark(dims: tuple[int, int], dim: int) -> str:
+def plane_remark(dims: tuple[int, int], dim: int) -> str:
     return f" Dimensions {dims[0]} and {dims[1]} of {dim}." if dim > 2 else ""
 
 
-def _draw_egos(
+def draw_egos(
     ax: Axes, network: EgoNetwork, featured: np.ndarray, points: np.ndarray, dims: tuple[int, int]
 ) -> None:
     if len(featured) < len(points):

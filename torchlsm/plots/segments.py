@@ -14,7 +14,7 @@ from torchlsm.data.wording import counted
 from torchlsm.errors import InputError
 from torchlsm.plots.canvas import GREY, axes_or_new, open_frame, say_empty, set_heading
 from torchlsm.plots.labels import featured_egos, shortened
-from torchlsm.plots.maps import _draw_egos, _plane, _plane_remark
+from torchlsm.plots.maps import draw_egos, plane_axes, plane_remark
 
 if TYPE_CHECKING:
     from torchlsm.gap.module import MindTheGap
@@ -70,7 +70,7 @@ def segment_positions(
     check_alters(found.rows.index, fit)
     clusters = found.rows["cluster"][lambda rows: ~rows.index.duplicated()].reindex(positions.index)
     is_line = egos.shape[1] == 1
-    plane = [0] if is_line else _plane(dims, egos.shape[1])
+    plane = [0] if is_line else plane_axes(dims, egos.shape[1])
     points = positions.to_numpy()[:, plane]
     if is_line:
         points = np.column_stack([points, clusters.fillna(-1)])
@@ -88,8 +88,8 @@ def segment_positions(
         ax.set(xlabel="z1", ylabel="Cluster", yticks=found.clusters.index)
         open_frame(ax)
     else:
-        _draw_egos(ax, fit.network, featured_egos(fit.network), egos[:, plane], dims)
-    remark = f"Blue dots are egos.{_plane_remark(dims, egos.shape[1])}"
+        draw_egos(ax, fit.network, featured_egos(fit.network), egos[:, plane], dims)
+    remark = f"Blue dots are egos.{plane_remark(dims, egos.shape[1])}"
     set_heading(ax, title, found.doubt, "" if is_line else remark)
     return ax
 
