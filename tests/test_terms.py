@@ -7,6 +7,7 @@ from scipy.spatial import procrustes
 import torchlsm as lsm
 from experiments import recovery
 from tests.networks import random_matrices, random_network
+from torchlsm.inference import placement
 
 
 @pytest.mark.parametrize("case", ["undirected", "directed", "poisson"])
@@ -123,7 +124,9 @@ def test_an_encoder_learns_the_positions_and_is_restored(tmp_path):
 
 @pytest.mark.parametrize("options", [{"preset": "paper"}, {"calibrate": False}, {}])
 @pytest.mark.parametrize("covariate", [False, True])
-def test_a_new_alter_lands_where_an_old_one_with_its_ties_is(options, covariate):
+def test_a_new_alter_lands_where_an_old_one_with_its_ties_is(options, covariate, monkeypatch):
+    if covariate:  # so that placing without the grid is compared with the grid
+        monkeypatch.setattr(placement, "can_integrate", lambda kinds: False)
     network = lsm.simulate(8, 150, beta=0.0)[0]
     source, target = network.X[:, :6].tocoo().coords
     ties = pd.DataFrame(

@@ -5,12 +5,11 @@ from torchlsm.errors import InputError
 MAX_DENSE_CELLS = 50_000_000
 
 
-def check_dense(cells: int, what: str, alternative: str) -> None:
+def check_dense(cells: int, what: str, alternative: str, limit: int = MAX_DENSE_CELLS) -> None:
     """Refuse to build an array with a cell for every pair of a large network."""
-    if cells > MAX_DENSE_CELLS:
+    if cells > limit:
         raise InputError(
-            f"{what} would need {cells:,} cells, over the limit of {MAX_DENSE_CELLS:,}; "
-            f"{alternative}."
+            f"{what} would need {cells:,} cells, over the limit of {limit:,}; {alternative}."
         )
 
 

@@ -16,7 +16,7 @@ from torchlsm.model.module import check_network
 from torchlsm.model.options import check_whole
 from torchlsm.progress import Progress
 
-MAX_PAIRS = 2_000_000  # a larger network is tested on a uniform sample of this many pairs
+MAX_PAIRS = 1_000_000  # a larger network is tested on a uniform sample of this many pairs
 _COMPARED = ("dim", "family", "preset", "activity", "calibrate", "prior_scale", "terms")
 
 

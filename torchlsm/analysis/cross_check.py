@@ -8,11 +8,13 @@ import torch
 from pyro.infer import Trace_ELBO
 from torch import Tensor
 
+from torchlsm.limits import check_dense
 from torchlsm.model.module import LatentSpaceModel
 from torchlsm.model.options import check_whole
 
 _FIRST_RATE, _LAST_RATE = 0.03, 0.001
-_ELBO_DRAWS = 40
+_ELBO_DRAWS = 20
+_MAX_CELLS = 5_000_000
 
 
 def cross_check(model: LatentSpaceModel, steps: int, seed: int) -> pd.DataFrame:
@@ -21,6 +23,8 @@ def cross_check(model: LatentSpaceModel, steps: int, seed: int) -> pd.DataFrame:
     Distances and link probabilities are those of all ego pairs, at the variational means.
     """
     check_whole("steps", steps, 1)
+    cells = len(model.network.egos) * len(model.network.labels)
+    check_dense(cells, "Each step of the cross-check", "check a part of the network", _MAX_CELLS)
     twin = copy.deepcopy(model)
     twin.options = replace(twin.options, min_degree=0)  # the bound ignores selection, too
     loss, device = Trace_ELBO(), model.alpha.mean.device

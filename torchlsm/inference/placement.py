@@ -11,14 +11,16 @@ from torch import Tensor
 from torchlsm.data.network import EGO_BLOCK, EgoNetwork, Ties
 from torchlsm.errors import InputError
 from torchlsm.inference.ascent import ascend, factor_keys
+from torchlsm.inference.integration import AlterIntegral, can_integrate
 from torchlsm.inference.posterior import Posterior
-from torchlsm.model.block import Values
+from torchlsm.model.block import Moments, Values
 from torchlsm.model.module import LatentSpaceModel
-from torchlsm.model.quadrature import sobol_normal
+from torchlsm.model.quadrature import make_quadrature, sobol_normal
+from torchlsm.model.selection import AlterKinds
 from torchlsm.model.terms import ALTER_ACTIVITY, ALTER_ACTIVITY_SCALE
 from torchlsm.pairs.tiles import strips
 
-_NODES, _ROUNDS, _WIDENING = 1024, 5, 1.4
+_NODES, _ROUNDS, _WIDENING = 512, 4, 1.4
 
 
 @torch.no_grad()
@@ -49,7 +51,14 @@ def place_alters(posterior: Posterior, newcomers: EgoNetwork) -> tuple[Tensor, T
     )
     if type(posterior) is Posterior:
         return _variational(old, model, values, n_new)
-    return _exact(model, values, n_new)
+    kinds = AlterKinds(model)
+    if not can_integrate(kinds):
+        return _importance_sampled(model, values, n_new)
+    integral = AlterIntegral(kinds)
+    means, covariances = integral.positions(
+        make_quadrature(model, values, integral.top_degree), values
+    )
+    return means[-n_new:], covariances[-n_new:]
 
 
 def _joined(network: EgoNetwork, newcomers: EgoNetwork) -> EgoNetwork:
@@ -88,7 +97,9 @@ def _variational(
     return found[free[0]][0, -n_new:], old.w.covariance.expand(n_new, -1, -1)
 
 
-def _exact(model: LatentSpaceModel, values: Values, n_new: int) -> tuple[Tensor, Tensor]:
+def _importance_sampled(
+    model: LatentSpaceModel, values: Values, n_new: int
+) -> tuple[Tensor, Tensor]:
     """Each alter's own posterior, by importance sampling from a Gaussian that adapts to it."""
     dim, first, egos = model.options.dim, len(model.network.alters) - n_new, values["z"]
     active = ALTER_ACTIVITY in model.factors
@@ -98,18 +109,20 @@ def _exact(model: LatentSpaceModel, values: Values, n_new: int) -> tuple[Tensor,
     noise = sobol_normal(_NODES, dim + active).to(egos)
     start = torch.nn.functional.pad(_centroids(model, values)[first:], (0, active))
     at_origin = values | {"z": 0 * egos, "w": 0 * model.w.mean, ALTER_ACTIVITY: egos.new_zeros(1)}
-    means, covariances = [], []
+    observed = []
+    for block in model.alter_blocks:
+        ties = model.network.blocks[block.name]
+        counts = ties.counts.sign() if model.family.binary else ties.counts
+        by_alter = sparse.csr_array(counts.T), sparse.csr_array(ties.hidden.T)
+        observed.append((block.summand(Moments(at_origin)), *by_alter))
+    means, covariances = start.new_empty(n_new, dim), start.new_empty(n_new, dim, dim)
+    every_ego = torch.arange(len(egos), device=egos.device)[None]
     for strip in strips(_NODES * len(egos), n_new, egos):
-        columns = slice(first + strip.start, first + strip.stop)
-        data = []
-        for block in model.alter_blocks:
-            ties = model.network.blocks[block.name]
-            counts, hidden = (
-                egos.new_tensor(one[:, columns].toarray().T)[:, None]
-                for one in (ties.counts, ties.hidden)
-            )
-            offsets = block.predictor(at_origin, columns).T[:, None]
-            data.append((counts.sign() if model.family.binary else counts, 1 - hidden, offsets))
+        own, data = slice(first + strip.start, first + strip.stop), []
+        alters = torch.arange(own.start, own.stop, device=egos.device)[:, None]
+        for summand, *matrices in observed:
+            counts, hidden = (egos.new_tensor(one[own].toarray())[:, None] for one in matrices)
+            data.append((counts, 1 - hidden, summand.offset(every_ego, alters)[..., None, :]))
         mean = start[strip]
         covariance = torch.diag(scales.clamp(max=2) ** 2).expand(len(mean), -1, -1)
         parameters = {name: values[name] for name in model.family.parameters}
@@ -119,9 +132,9 @@ def _exact(model: LatentSpaceModel, values: Values, n_new: int) -> tuple[Tensor,
                 points[..., dim:].sum(-1, keepdim=True) - torch.cdist(points[..., :dim], egos) ** 2
             )
             log_weight = (noise.square() - (points / scales).square()).sum(-1) / 2
-            for counts, observed, offsets in data:
+            for counts, seen, offsets in data:
                 log_weight += (
-                    model.family.log_prob(eta + offsets, counts, **parameters) * observed
+                    model.family.log_prob(eta + offsets, counts, **parameters) * seen
                 ).sum(-1)
             weight = log_weight.softmax(-1)[..., None]
             mean = (weight * points).sum(1)
@@ -129,9 +142,8 @@ def _exact(model: LatentSpaceModel, values: Values, n_new: int) -> tuple[Tensor,
             # A little of the old spread keeps a round with one dominant point from collapsing.
             kept = weight.square().sum(1, keepdim=True) / 20
             covariance = (weight * centred).mT @ centred + kept * covariance
-        means.append(mean[:, :dim])
-        covariances.append(covariance[:, :dim, :dim])
-    return torch.cat(means), torch.cat(covariances)
+        means[strip], covariances[strip] = mean[:, :dim], covariance[:, :dim, :dim]
+    return means, covariances
 
 
 def _centroids(model: LatentSpaceModel, values: Values) -> Tensor:

@@ -10,6 +10,8 @@ from torch import Tensor
 from torchlsm.model.block import Moments, Values
 from torchlsm.model.module import LatentSpaceModel
 
+_MOST_DRAWN_EGOS = 2000
+
 
 @dataclass(eq=False)
 class Posterior:
@@ -55,4 +57,6 @@ class Posterior:
         """The batches over which a tie's probability is averaged; for the paper, the means."""
         if self.model.options.preset == "paper" and type(self) is Posterior:
             return iter([Moments(self.centre()).as_batch()])
+        if type(self) is Posterior and len(self.model.network.egos) > _MOST_DRAWN_EGOS:
+            return iter([self.moments().as_batch()])  # where ties are rare, the bound's own average
         return map(Moments, self.summary_states(alters))

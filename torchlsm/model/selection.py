@@ -140,6 +140,9 @@ class Exposure:
             self.hazard = shifted_softplus_sums(
                 self._eta.flatten(-3, -2), self.activities[..., None, :]
             )
+        elif model.family.exponential:
+            rates = self._eta.exp().sum((-3, -2))
+            self.hazard = self.activities.exp()[..., None, :, None] * rates[..., None, :]
         else:
             self.hazard = self._hazard_by_ego.sum(-3)
 
