@@ -41,18 +41,24 @@ def calls(network, folder):
     yield "read_edges", partial(lsm.read_edges, folder / "calls.csv", folder / "egos.csv")
     yield "fit, paper's preset", partial(lsm.fit, network, preset="paper")
     yield "fit, calibrate=False", partial(lsm.fit, network, calibrate=False)
-    yield "fit, Poisson", partial(lsm.fit, network, family="poisson")
-    yield "fit, negative binomial", partial(lsm.fit, network, family="negative_binomial", **quick)
+    yield (
+        "fit, Poisson, one start, uncalibrated",
+        partial(lsm.fit, network, family="poisson", **quick),
+    )
+    yield (
+        "fit, negative binomial, likewise",
+        partial(lsm.fit, network, family="negative_binomial", **quick),
+    )
     fit = yield "fit", partial(lsm.fit, network)
-    yield "cross_check", partial(fit.cross_check, steps=20)
-    yield "sample", partial(fit.sample, 20)
-    yield "goodness_of_fit", partial(fit.goodness_of_fit, 40)
+    yield "cross_check, 20 steps", partial(fit.cross_check, steps=20)
+    yield "sample(20)", partial(fit.sample, 20)
+    yield "goodness_of_fit(40)", partial(fit.goodness_of_fit, 40)
     for name in ("summary", "link_probabilities", *ANSWERS, "to_arviz"):
         yield name, getattr(fit, name)
     if network.alters:
         yield "place_alters", partial(fit.place_alters, network.filter_alters(4))
-        yield "MindTheGap", partial(lsm.MindTheGap(4, restarts=1).fit, network)
-    yield "cross_validate", partial(lsm.cross_validate, network, 2, **quick)
+        yield "MindTheGap(4), one start", partial(lsm.MindTheGap(4, restarts=1).fit, network)
+    yield "cross_validate, 2 quick folds", partial(lsm.cross_validate, network, 2, **quick)
     yield "six plots", lambda: [as_png(getattr(lsm.plots, name)(fit).figure) for name in PLOTS]
     yield "report", partial(fit.report, folder / "report.html")
     yield "save", partial(fit.save, folder / "fit.lsm")

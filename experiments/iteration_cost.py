@@ -31,5 +31,7 @@ def gradient(model):
 if __name__ == "__main__":
     for size in ((28, 2700), (200, 5000), (1000, 0)):
         for name, step in (("gradient", gradient), ("em_step", lsm.LatentSpaceModel.em_step)):
-            plain, rich = (timed(partial(step, model), 15)[1] for model in models(*size))
+            both = models(*size)  # timed in turns, so that both meet the same noise
+            seconds = [[timed(partial(step, model))[1] for model in both] for _ in range(20)]
+            plain, rich = np.median(seconds, axis=0)
             print(f"{size}, {name}: {plain * 1e3:.1f} ms, ratio {rich / plain:.1f}")

@@ -11,7 +11,7 @@ from torch import nn
 
 from torchlsm import __version__
 from torchlsm.data.network import EgoNetwork
-from torchlsm.devices import check_device
+from torchlsm.devices import check_device, threads_for
 from torchlsm.errors import InputError
 from torchlsm.inference.calibration import MAX_SAMPLED_PAIRS, Calibration, calibrate_posterior
 from torchlsm.inference.posterior import Posterior
@@ -79,21 +79,19 @@ def fit(
         min_degree = 0 if published else smallest_degree(network)
     model = LatentSpaceModel(network, dim, terms=terms, min_degree=min_degree, **options)
     model.to(device, dtype).eval()
-    search, maps = fit_variational(
-        model, restarts, seed, max_iterations, Progress(progress), distributed
-    )
-    settings: dict[str, Any] = {
+    with threads_for(len(network.egos) * len(network.labels)):
+        bars, posterior = Progress(progress), Posterior(model)
+        search, maps = fit_variational(model, restarts, seed, max_iterations, bars, distributed)
+        if calibration is not None:
+            posterior = calibrate_posterior(model, maps, calibration, seed, bars)
+    settings = {
         "restarts": len(search.elbos),
-        "device": str(device),
-        "dtype": str(dtype),
         "seed": seed,
         "max_iterations": max_iterations,
-    }
-    settings |= {"versions": {"torchlsm": __version__, "torch": str(torch.__version__)}}
-    posterior = Posterior(model)
-    if calibration is not None:
-        settings["calibration"] = asdict(calibration)
-        posterior = calibrate_posterior(model, maps, calibration, seed, Progress(progress))
+        "device": str(device),
+        "dtype": str(dtype),
+        "versions": {"torchlsm": __version__, "torch": str(torch.__version__)},
+    } | ({"calibration": asdict(calibration)} if calibration else {})
     result = Fit(model, search, posterior, settings)
     if not result.converged:
         warnings.warn(result.warnings[0], RuntimeWarning, stacklevel=2)

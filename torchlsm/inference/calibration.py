@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,6 +37,7 @@ MAX_HESSIAN_EGOS = 200
 MAX_SAMPLED_DISTINCT_ALTERS = 25_000
 
 _ALTER_DRAWS_KEPT = 100
+_PAIRS_AT_NO_COST = 400_000  # up to about here, an evaluation of all chains is mostly overhead
 _EXTENSIONS = 2  # times that chains which have not mixed are run for as long again
 
 
@@ -121,7 +123,7 @@ class _Stage:
         model, settings = self.model, self.settings
         density = Density(model, integrated=False)
         pairs = sum(block.pairs.size for block in model.blocks)
-        n_chains = 16 if pairs < 10_000 else 8 if pairs < 40_000 else 4 if pairs < 250_000 else 2
+        n_chains = 2 ** int(np.clip(np.log2(_PAIRS_AT_NO_COST / max(pairs, 1)), 1, 5))
         leaps = 16 if model.alter_blocks else 10
         states = model.states(n_chains, self.generator)
         points, step = torch.cat([density.coordinates(batch) for batch in states]), None

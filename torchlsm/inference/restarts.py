@@ -19,10 +19,10 @@ from torchlsm.progress import Progress
 
 # Gains in the ELBO below which a run stops: enough to rank starts, and then to finish one.
 _SEARCH_TOLERANCE = 0.1
-_FINAL_TOLERANCE = 1e-7
+_FINAL_TOLERANCE, _FINAL_TOLERANCE_PER_NODE = 1e-7, 2e-9
 # A large network stays in float32, and stops when nodes move by about a hundredth of their spread.
 _LARGE_PAIRS = 2_000_000
-_TOLERANCE_PER_NODE = 1e-5
+_LARGE_TOLERANCE, _TOLERANCE_PER_NODE = 0.5, 1e-5
 _NUMBERS_AT_ONCE = 2**20  # parameters in one batch of restarts
 
 
@@ -50,6 +50,8 @@ def fit_variational(
     pairs = sum(block.pairs.n_rows * block.pairs.n_columns for block in merged.blocks)
     large = pairs > _LARGE_PAIRS
     coarsest = _TOLERANCE_PER_NODE * len(model.network.labels) * large
+    finest = max(_FINAL_TOLERANCE, _FINAL_TOLERANCE_PER_NODE * len(model.network.labels))
+    tolerance = max(_LARGE_TOLERANCE, coarsest) if large else _SEARCH_TOLERANCE
     rough = copy.deepcopy(merged).float().requires_grad_(False)
     if not large:  # σ is learned only once a map has formed; on a tangled one it would collapse
         rough.options = replace(rough.options, prior_scale=rough.options.scale)
@@ -62,9 +64,7 @@ def fit_variational(
                 starts = _starts(rough, seed, numbers[first : first + at_once])
                 if large:
                     starts = anneal(rough, starts, coarsest, passes, tick)
-                found, ascent = ascend(
-                    rough, starts, max(_SEARCH_TOLERANCE, coarsest), passes, tick
-                )
+                found, ascent = ascend(rough, starts, tolerance, passes, tick)
                 for k, trace in enumerate(ascent.trace.cpu().double().T):
                     state = {name: value[k].cpu() for name, value in found.items()}
                     runs.append((state, trace, bool(ascent.converged[k])))
@@ -93,9 +93,7 @@ def fit_variational(
             if name in trainable
         }
         with progress.stage("Refining") as tick:
-            found, ascent = ascend(
-                fine, start, max(_FINAL_TOLERANCE, coarsest), max_iterations, tick
-            )
+            found, ascent = ascend(fine, start, max(finest, coarsest), max_iterations, tick)
         best, converged = {name: value[0] for name, value in found.items()}, bool(ascent.converged)
         # The stages meet at one point, so the step between them is no gain of any iteration.
         later = ascent.trace[:, 0].cpu().double()

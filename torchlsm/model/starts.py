@@ -15,14 +15,13 @@ if TYPE_CHECKING:
 
 # Restart 0 is the spectral embedding. The others are noise, averaged over neighbours for this many
 # rounds: enough to unfold faster, and few enough to reach other optima.
-_SMOOTHING = (2, 4, 0, 8)
-_UNSMOOTHED = 2  # the number of a restart that stays pure noise
+_SMOOTHING = (4, 8, 2, 16)
 _DENSE_EIGENVECTORS = 200  # egos up to which a dense solver is the quicker
 
 
 def start_(model: LatentSpaceModel, seed: int) -> None:
     """Random egos, alters among their egos, small covariances, intercepts to match the density."""
-    ego_means, alter_means = starting_positions(model, seed, [_UNSMOOTHED])
+    ego_means, alter_means = starting_positions(model, seed, [0], use_ties=False)
     for factor, means in ((model.z, ego_means), (model.w, alter_means)):
         variance = min(0.2, 1 / float(factor.precision().mean())) if means.size else 0.2
         factor.assign_(means[0], variance * np.eye(factor.dim))
@@ -36,7 +35,7 @@ def start_(model: LatentSpaceModel, seed: int) -> None:
 
 
 def starting_positions(
-    model: LatentSpaceModel, seed: int, numbers: Sequence[int]
+    model: LatentSpaceModel, seed: int, numbers: Sequence[int], use_ties: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """Egos (R, N, D) and alters (R, M, D) for the restarts with these numbers."""
     network, dim, scale = model.network, model.options.dim, model.options.scale
@@ -50,7 +49,7 @@ def starting_positions(
     for number in numbers:
         rng = np.random.default_rng([seed, number])
         egos, rounds = rng.standard_normal((n, dim)), _SMOOTHING[number % len(_SMOOTHING)]
-        if rounds and n > dim + 1:
+        if use_ties and n > dim + 1:
             sizes = 1 if groups is None else groups.size[:, None]
             # Only shared alters say anything about which egos are close.
             walk = walk or _Walk(network.Y, contacts, pull * sizes * (alter_degree > 1))

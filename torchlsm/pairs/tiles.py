@@ -13,6 +13,9 @@ from torchlsm.pairs.problem import PairSet, Summand, derivative, needs_gradient,
 
 # Pairs in one tile, over the whole batch. A CPU wants them in cache; a GPU wants few launches.
 TILE_PAIRS = {"cpu": 2**19, "accelerator": 2**26}
+# Below this, float32 exponentials and logarithms underflow inside and run three times slower.
+# The floor adds 2e-9 to a pair, well under the rounding of the sum.
+_FLOAT32_FLOOR = -20.0
 
 
 def tile_sum(pairs: PairSet, summand: Summand) -> Tensor:
@@ -25,12 +28,14 @@ def tile_sum(pairs: PairSet, summand: Summand) -> Tensor:
         value = left.new_zeros(left.shape[:-2])
         row_sums, column_sums = torch.zeros_like(left), []
         captured_gradients = [torch.zeros_like(tensor) for tensor in captured]
-        for n_rows, strip, argument in _tiles(pairs, left, right):
+        for n_rows, strip, argument in _tiles(pairs, left, right, summand.extra is not None):
             weight = None if pairs.weight is None else pairs.weight[strip]
             with torch.set_grad_enabled(bool(captured)):
                 extra = summand.extra and summand.extra(slice(0, n_rows), strip)
             if extra is not None:
                 argument += extra
+            if argument.dtype == torch.float32:
+                argument.clamp_(min=_FLOAT32_FLOOR)
             with torch.set_grad_enabled(bool(captured)):  # for a function with parameters
                 part = _total(summand.function(argument), weight)
             slope = summand.first_derivative(argument) if differentiate else argument
@@ -123,9 +128,13 @@ def _augment(summand: Summand) -> tuple[Tensor, Tensor]:
     )
 
 
-def _tiles(pairs: PairSet, left: Tensor, right: Tensor) -> Iterator[tuple[int, slice, Tensor]]:
+def _tiles(
+    pairs: PairSet, left: Tensor, right: Tensor, narrow: bool = False
+) -> Iterator[tuple[int, slice, Tensor]]:
     """Each tile's row count, columns and argument, which is −∞ for pairs that do not count."""
-    for strip in strips(pairs.n_rows, pairs.n_columns, left, left.shape[:-2].numel()):
+    # A narrow tile leaves room in the cache for the designs of pair terms.
+    depth = left.shape[:-2].numel() + 3 * narrow
+    for strip in strips(pairs.n_rows, pairs.n_columns, left, depth):
         n_rows = strip.stop if pairs.symmetric else pairs.n_rows
         argument = left[..., :n_rows].mT @ right[..., strip]
         if pairs.symmetric:
