@@ -37,7 +37,8 @@ def draw(table, path):
     for ax, (column, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         wide = table.pivot(index="nodes", columns="way", values=column)[list(WAYS)]
         wide.plot(ax=ax, marker="o", logx=True, logy=column == "seconds", title=title, grid=True)
-        ax.legend(title=None)
+        ax.get_legend().remove()
+    ax.legend(loc="upper left")
     ax.set_ylim(bottom=0)
     figure.savefig(path, dpi=100)
 

@@ -79,10 +79,12 @@ def fit(
         min_degree = 0 if published else smallest_degree(network)
     model = LatentSpaceModel(network, dim, terms=terms, min_degree=min_degree, **options)
     model.to(device, dtype).eval()
-    with threads_for(len(network.egos) * len(network.labels)):
-        bars, posterior = Progress(progress), Posterior(model)
+    bars, posterior = Progress(progress), Posterior(model)
+    pairs = len(network.egos) * len(network.labels)
+    with threads_for(pairs):
         search, maps = fit_variational(model, restarts, seed, max_iterations, bars, distributed)
-        if calibration is not None:
+    if calibration is not None:
+        with threads_for(3 * pairs):  # it does about that much more work in each operation
             posterior = calibrate_posterior(model, maps, calibration, seed, bars)
     settings = {
         "restarts": len(search.elbos),

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchlsm.errors import InputError
 from torchlsm.inference.alignment import procrustes
-from torchlsm.inference.curvature import collective_whitening, laplace_whitening
+from torchlsm.inference.curvature import collective_whitening
 from torchlsm.inference.density import Density
 from torchlsm.inference.hmc import Chains
 from torchlsm.inference.integration import AlterIntegral, can_integrate
@@ -89,15 +89,16 @@ class _Stage:
         search = ModeSearch(density, integral, self.tick)
         large = len(model.network.egos) > MAX_HESSIAN_EGOS
         points, log_density = search.rivals(maps[:1] if large else maps)
-        nodes = search.regrid(points[:1], reach=settings.reach, density=settings.density)
+        fineness = {"reach": settings.reach, "density": settings.density}
         if large:
+            nodes = search.regrid(points[:1], **fineness)
             best = search.finish(points[:1], collective_whitening(density, points[:1]), rough=True)
             return LocalPosterior.at_mode(model, density.values(best[0]), integral, nodes)
 
-        whitening = laplace_whitening(density, points[:1])
-        best = search.finish(points[:1], whitening)
-        if whitening.pull(density.evaluate(points[:1])[1]).norm() > 1:  # that was far from the top
-            whitening = laplace_whitening(density, best)
+        best, whitening = search.summit(points[:1], self.generator)
+        points = torch.cat([best, points[1:]])
+        nodes = search.regrid(best, **fineness)
+        best = search.finish(best, whitening)
         mode = density.values(best[0])
         if len(integral.weight) > MAX_SAMPLED_DISTINCT_ALTERS:
             noise = best.new_empty(settings.draws or 400, best.shape[1])

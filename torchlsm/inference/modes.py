@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchlsm.inference.alignment import procrustes_correlation
-from torchlsm.inference.curvature import collective_whitening
+from torchlsm.inference.curvature import collective_whitening, laplace_whitening
 from torchlsm.inference.density import Density
 from torchlsm.inference.integration import AlterIntegral
 from torchlsm.inference.lbfgs import maximise
@@ -18,6 +18,8 @@ from torchlsm.model.terms import ALTER_ACTIVITY_SCALE
 
 _SAME_MAP = 0.995  # Procrustes correlation from which two starts count as one
 _SEARCH_DENSITY = 0.7
+_NEIGHBOURS = 7
+_FAR_GAIN = 0.25  # in log density; after a larger climb, the curvature is measured again
 # Each climb's tolerance and passes, and how far below the best a map may end and still go on.
 _CLIMBS = (1.0, 15, torch.inf), (0.3, 40, 12.0), (0.03, 50, 5.0)
 
@@ -46,6 +48,23 @@ class ModeSearch:
             kept = _distinct(density.values(points)["z"]) & (value >= value[0] - gap)
             points, value = points[kept], value[kept]
         return points, value
+
+    def summit(self, point: Tensor, generator: torch.Generator) -> tuple[Tensor, Whitening]:
+        """The highest mode near ``point`` on the standard grid, and the whitening there.
+
+        Ridges have shallow dips in which a climb can rest, so it is repeated from points around.
+        """
+        self.regrid(point)
+        whitening = laplace_whitening(self.density, point)
+        noise = point.new_empty(_NEIGHBOURS, point.shape[1]).normal_(generator=generator)
+        starts = torch.cat([point, point + whitening.move(noise) / 2])
+        ascent = maximise(self.density.evaluate, starts, whitening, 0.02, 40, self.tick)
+        best = ascent.point[ascent.value.nan_to_num(-torch.inf).argmax()][None]
+        if ascent.value.max() - ascent.trace[0, 0] > _FAR_GAIN:
+            whitening = laplace_whitening(self.density, best)
+        else:  # the same place, where the whitening already holds
+            best = point
+        return self.finish(best, whitening), whitening
 
     def finish(self, point: Tensor, whitening: Whitening, rough: bool = False) -> Tensor:
         tolerance, passes = (1e-4 * point.shape[1], 60) if rough else (1e-5, 300)

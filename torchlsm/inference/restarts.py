@@ -22,7 +22,7 @@ _SEARCH_TOLERANCE = 0.1
 _FINAL_TOLERANCE, _FINAL_TOLERANCE_PER_NODE = 1e-7, 2e-9
 # A large network stays in float32, and stops when nodes move by about a hundredth of their spread.
 _LARGE_PAIRS = 2_000_000
-_LARGE_TOLERANCE, _TOLERANCE_PER_NODE = 0.5, 1e-5
+_LARGE_TOLERANCE, _TOLERANCE_PER_NODE = 2.0, 1e-5
 _NUMBERS_AT_ONCE = 2**20  # parameters in one batch of restarts
 
 
@@ -63,7 +63,9 @@ def fit_variational(
             for first in range(0, len(numbers), at_once):
                 starts = _starts(rough, seed, numbers[first : first + at_once])
                 if large:
-                    starts = anneal(rough, starts, coarsest, passes, tick)
+                    starts = anneal(
+                        rough, starts, max(_LARGE_TOLERANCE / 4, coarsest), passes, tick
+                    )
                 found, ascent = ascend(rough, starts, tolerance, passes, tick)
                 for k, trace in enumerate(ascent.trace.cpu().double().T):
                     state = {name: value[k].cpu() for name, value in found.items()}
