@@ -144,8 +144,13 @@ def test_the_tree_shortlists_the_same_pairs_as_a_scan(is_directed, terms, monkey
         scanned, searched = (Shortlist(block, network.blocks[block.name].counts, 150) for _ in "ab")
         scanned.scan(model.moments().detach().mean)
         searched.search(model.moments().detach().mean)
-        first, second = (sorted(zip(s.row, s.column, strict=True)) for s in (scanned, searched))
-        assert len(first) == 150
+        assert len(scanned.eta) == 150
+        np.testing.assert_allclose(np.sort(searched.eta), np.sort(scanned.eta))
+        # The two directions of a pair can tie for the last place.
+        first, second = (
+            sorted(np.c_[s.row, s.column][s.eta > s.threshold + 1e-9].tolist())
+            for s in (scanned, searched)
+        )
         assert first == second
 
 

@@ -30,7 +30,7 @@ def test_it_recovers_the_simulated_map(simulated, paper):
     from_truth.w.assign_(truth.alter_positions, 0.1 * np.eye(2))
     for _ in range(60):
         from_truth.em_step()
-    assert procrustes(from_truth.z.mean.detach(), paper.positions())[2] < 1e-3
+    assert procrustes(from_truth.z.mean.detach().numpy(), paper.positions())[2] < 1e-3
     assert procrustes(truth.positions, paper.positions())[2] < 0.15
     assert list(paper.positions().index) == list(simulated[0].egos)
     assert list(paper.alter_positions().index) == list(simulated[0].alters)

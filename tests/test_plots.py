@@ -16,6 +16,7 @@ SINGLE_PANEL = [
     name
     for name in plots.__all__
     if name not in ("goodness_of_fit", "compare_positions", "roc", "calibration")
+    and not name.startswith("segment_")
 ]
 
 
