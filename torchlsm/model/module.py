@@ -171,11 +171,8 @@ class LatentSpaceModel(nn.Module):
             for name in "zw"
         )
         squares, n = of_z + of_w, self.z.n_elements + self.w.n_elements
-        mean_degree = (
-            2
-            * sum(len(block.ties.row) for block in self.blocks)
-            / (len(self.z.information) + len(self.w.information))
-        )
+        n_ties = sum(len(block.ties.row) for block in self.blocks)
+        mean_degree = 2 * n_ties / (len(self.z.information) + len(self.w.information))
         least = _LEAST_OPENING / max(mean_degree, _LEAST_OPENING)
         return (squares.detach() / n).clamp(min=least), squares, n
 
