@@ -6,7 +6,6 @@ from math import comb
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import dijkstra
 
 from torchlsm.data.network import EgoNetwork
 
@@ -101,18 +100,39 @@ def _geodesics(arcs: sparse.csr_array, directed: bool) -> Statistic:
     """Pairs at each distance; in a large network, scaled up from evenly spaced sources."""
     n = arcs.shape[0]
     sources = np.linspace(0, n - 1, min(n, MOST_SOURCES)).round().astype(int)
-    distances = dijkstra(arcs, indices=sources, unweighted=True)
     scale = n / len(sources) / (1 if directed else 2)
-    reached = np.isfinite(distances)
-    histogram = np.bincount(distances[reached].astype(int))[1:]
+    histogram = _reached_at_each_step(arcs, sources)
     return Statistic(
         1 + np.arange(len(histogram)),
         scale * histogram,
         even_bins,
         lowest=1,
         names=("unreachable",),
-        named=(scale * np.count_nonzero(~reached),),
+        named=(scale * (len(sources) * (n - 1) - histogram.sum()),),
     )
+
+
+def _reached_at_each_step(arcs: sparse.csr_array, sources: np.ndarray) -> np.ndarray:
+    """Breadth-first search from all sources at once, with one bit for each."""
+    word, bit = np.divmod(np.arange(len(sources), dtype=np.uint64), np.uint64(64))
+    seen = np.zeros((arcs.shape[0], int(word[-1]) + 1), np.uint64)
+    seen[sources, word] = np.uint64(1) << bit
+    nodes, fresh, counts = sources, seen[sources], []
+    while len(nodes):
+        degree = arcs.indptr[nodes + 1] - arcs.indptr[nodes]
+        owner = np.repeat(np.arange(len(nodes)), degree)
+        targets = arcs.indices[
+            np.arange(len(owner)) + (arcs.indptr[nodes + 1] - degree.cumsum())[owner]
+        ]
+        order = targets.argsort()
+        firsts = np.flatnonzero(np.diff(targets[order], prepend=-1))
+        nodes = targets[order[firsts]]
+        fresh = np.bitwise_or.reduceat(fresh[owner[order]], firsts) & ~seen[nodes]
+        seen[nodes] |= fresh
+        counts.append(np.bitwise_count(fresh).sum())
+        going = fresh.any(axis=1)
+        nodes, fresh = nodes[going], fresh[going]
+    return np.array(counts[:-1], dtype=int)
 
 
 def _directed(arcs: sparse.csr_array) -> dict[str, Statistic]:
