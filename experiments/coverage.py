@@ -60,7 +60,9 @@ def study(design, options, sets):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", default=list(STUDIES), help=", ".join(LARGE_STUDIES))
+    parser.add_argument(
+        "studies", nargs="*", default=list(STUDIES), help=f"also {list(LARGE_STUDIES)}"
+    )
     parser.add_argument("--sets", type=int, default=100)
     arguments = parser.parse_args()
     for name in arguments.studies:

@@ -263,3 +263,14 @@ def test_the_papers_analysis_fits_y_alone_and_then_aligns_the_joint_fit(monkeypa
     assert [fit.model.options.alpha_prior[1] for fit in (alone, joint)] == [2, 1]
     np.testing.assert_allclose(joint.align(alone).positions(), joint.positions(), atol=1e-9)
     assert len(list(Path("out").rglob("*.png"))) == 13
+
+
+def test_segments_is_a_command():
+    rows = [f"r{k},{k % 2},{k % 2},{1 - k % 2}" for k in range(40)]
+    Path("table.csv").write_text("\n".join(["name,a,b,c", *rows]))
+    result = torchlsm("segments table.csv --clusters 2 --restarts 2 --out out")
+    assert result.exit_code == 0, result.output
+    (saved,) = Path("out/segments").glob("*.lsm")
+    labels = lsm.load(saved).labels_
+    assert len(set(labels[::2])) == len(set(labels[1::2])) == 1
+    assert labels[0] != labels[1]

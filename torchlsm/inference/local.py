@@ -35,7 +35,7 @@ class LocalPosterior(Posterior):
 
     estimator = (
         "each node's own ties, as the network is too large for the full stage. In simulations, "
-        "these 95% regions held 84–92% of positions, and coefficients' intervals were too narrow"
+        "these 95% regions held 84–90% of positions, and coefficients' intervals were too narrow"
     )
 
     @classmethod
