@@ -17,7 +17,7 @@ from torchlsm.inference.calibration import MAX_SAMPLED_PAIRS, Calibration, calib
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.restarts import fit_variational
 from torchlsm.model.module import LatentSpaceModel, as_terms, check_network, smallest_degree
-from torchlsm.model.options import ModelOptions, check_whole
+from torchlsm.model.options import ModelOptions, check_seed, check_whole
 from torchlsm.model.terms import Activity
 from torchlsm.pairs.precision import full_precision
 from torchlsm.progress import Progress
@@ -62,7 +62,7 @@ def fit(
     check_network(network)
     check_whole("restarts", 1 if restarts is None else restarts, 1)
     check_device(device)
-    check_whole("seed", seed, 0, 2**63 - 1)
+    check_seed(seed)
     check_whole("max_iterations", max_iterations, 1)
     options.setdefault("pairs", "auto")
     published = options.get("preset") == "paper"

@@ -13,7 +13,7 @@ from torchlsm.distributed import digest, share
 from torchlsm.errors import InputError
 from torchlsm.fitting import fit
 from torchlsm.model.module import check_network
-from torchlsm.model.options import check_whole
+from torchlsm.model.options import check_seed, check_whole
 from torchlsm.progress import Progress
 
 MAX_PAIRS = 1_000_000  # a larger network is tested on a uniform sample of this many pairs
@@ -45,7 +45,7 @@ def cross_validate(
     """
     check_network(network)
     check_whole("folds", folds, 2)
-    check_whole("seed", seed, 0, 2**63 - 1)
+    check_seed(seed)
     pairs, models = _split(network, folds, seed), _combinations(options)
     jobs = list(itertools.product(range(folds), [*models, None]))
 

@@ -1,7 +1,5 @@
 """The likeliest ties among the pairs that have none in the data."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 import torch
@@ -12,8 +10,9 @@ from torchlsm.analysis.estimates import link_intervals, link_probabilities
 from torchlsm.errors import InputError
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.sampled import DrawnPosterior
-from torchlsm.limits import MAX_DENSE_CELLS, batch_sizes
+from torchlsm.limits import MAX_DENSE_CELLS
 from torchlsm.model.block import Block, Values
+from torchlsm.pairs.tiles import strips
 
 _SHORTLIST = 10_000  # pairs of a block, chosen on the map, that are averaged over the posterior
 _MOST_SCANNED = 2_000_000  # pairs, above which a tree finds the shortlist
@@ -77,7 +76,7 @@ class Shortlist:
     @torch.no_grad()
     def scan(self, state: Values) -> None:
         """Visit every pair, a strip at a time."""
-        for strip in _strips(self.block.pairs.n_columns, self.block.pairs.n_rows):
+        for strip in strips(self.block.pairs.n_rows, self.block.pairs.n_columns, state["z"]):
             eta = self.block.predictor(state, strip).cpu().numpy()
             row, column = np.nonzero(eta > self.threshold)
             self._offer(row, column + strip.start, eta[row, column])
@@ -118,8 +117,3 @@ class Shortlist:
             np.sort(np.argpartition(-eta, self.size)[: self.size]) if len(eta) > self.size else ...
         )
         self.row, self.column, self.eta = row[kept], column[kept], eta[kept]
-
-
-def _strips(n_columns: int, n_rows: int) -> Iterator[slice]:
-    edges = np.cumsum([0, *batch_sizes(n_columns, n_rows)]).tolist()
-    return map(slice, edges, edges[1:])

@@ -22,7 +22,7 @@ from torchlsm.gap.restarts import History, fit_restarts
 from torchlsm.gap.sampling import sample_rows
 from torchlsm.gap.state import State
 from torchlsm.gap.table import Table, as_table
-from torchlsm.model.options import check_whole
+from torchlsm.model.options import check_seed, check_whole
 from torchlsm.progress import Progress
 
 KIND = "mind the gap"
@@ -58,7 +58,7 @@ class MindTheGap(nn.Module):
     ) -> None:
         super().__init__()
         check_whole("restarts", restarts, 1)
-        check_whole("seed", seed, 0, 2**63 - 1)
+        check_seed(seed)
         check_whole("min_degree", 0 if min_degree is None else min_degree, 0)
         if dtype not in (torch.float32, torch.float64):
             raise InputError(f"dtype must be torch.float32 or torch.float64, not {dtype!r}.")

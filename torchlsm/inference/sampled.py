@@ -65,8 +65,7 @@ class DrawnPosterior(Posterior):
 
     def states(self, n: int, generator: torch.Generator, alters: bool) -> Iterator[Values]:
         alters = alters and bool(self.model.alter_blocks)
-        pool = self._with_alters() if alters else torch.arange(len(self.draws["z"]), device="cpu")
-        pool = pool.to(self.draws["z"].device)
+        pool = self._with_alters() if alters else self._every_draw()
         chosen = torch.arange(n, device="cpu") * len(pool) // n
         if n < len(pool):  # an even stride could keep hitting the same chains
             chosen = torch.randperm(len(pool), generator=generator, device=generator.device)[
@@ -78,9 +77,12 @@ class DrawnPosterior(Posterior):
             values |= self._alters(part, values, generator) if alters else {}
             yield {name: value.to(self.model.alpha.mean) for name, value in values.items()}
 
+    def _every_draw(self) -> Tensor:
+        return torch.arange(len(self.draws["z"]), device=self.draws["z"].device)
+
     def _with_alters(self) -> Tensor:
         """The numbers of the draws for which alters can be had."""
-        raise NotImplementedError
+        return self._every_draw()
 
     def _alters(self, chosen: Tensor, values: Values, generator: torch.Generator) -> Values:
         """The alters' unknowns for those at positions ``chosen`` among them."""
@@ -117,7 +119,7 @@ class SampledPosterior(DrawnPosterior):
         return cls(model, joined, n_chains, clouds, means, alter_draws, numbers)
 
     def _with_alters(self) -> Tensor:
-        return self.alter_draw_numbers
+        return self.alter_draw_numbers.to(self.draws["z"].device)
 
     def _alters(self, chosen: Tensor, values: Values, generator: torch.Generator) -> Values:
         return {name: value[chosen] for name, value in self.alter_draws.items()}
@@ -162,9 +164,6 @@ class IntegratedPosterior(DrawnPosterior):
     @cached_property
     def _integral(self) -> AlterIntegral:
         return AlterIntegral(AlterKinds(self.model))
-
-    def _with_alters(self) -> Tensor:
-        return torch.arange(len(self.draws["z"]), device="cpu")
 
     def _alters(self, chosen: Tensor, values: Values, generator: torch.Generator) -> Values:
         quadrature, like = Quadrature(**self.nodes), self.model.alpha.mean

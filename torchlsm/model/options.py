@@ -53,5 +53,9 @@ def check_whole(name: str, value: Any, least: int, most: float = math.inf) -> No
         raise InputError(f"{name} must be a whole number {bounds}, not {value!r}.")
 
 
+def check_seed(seed: Any) -> None:
+    check_whole("seed", seed, 0, 2**63 - 1)
+
+
 def _finite(value: Any) -> bool:
     return isinstance(value, Real) and math.isfinite(value)
