@@ -147,3 +147,17 @@ def test_hiding_a_pair_hides_its_mirror_and_survives_the_degree_filter():
     assert net.Y.toarray().tolist() == [[0, 0, 0], [0, 0, 1], [0, 1, 0]]
     assert net.blocks["ego"].hidden.nnz == 2
     assert net.blocks["alter"].hidden.toarray().tolist() == [[False], [False], [True]]
+
+
+def test_a_two_mode_network_has_no_ego_block():
+    table = pd.DataFrame([[1, 0, 2], [0, np.nan, 1]], ["Ada", "Bo"], ["gala", "fair", "race"])
+    net = EgoNetwork.from_matrices(None, table)
+    assert (net.two_mode, list(net.blocks)) == (True, ["alter"])
+    assert (net.egos, net.alters) == (("Ada", "Bo"), ("gala", "fair", "race"))
+    assert (net.n_ego_ties, net.n_alter_ties, net.Y.shape) == (0, 3, (2, 2))
+    assert net.hide([("race", "Ada")]).n_alter_ties == 2
+    assert net.filter_alters(2).two_mode
+    with pytest.raises(InputError, match="joins two egos of a two-mode network"):
+        net.hide([("Ada", "Bo")])
+    with pytest.raises(InputError, match="Give Y, X or both"):
+        EgoNetwork.from_matrices(None)

@@ -16,21 +16,20 @@ from torchlsm.errors import InputError
 
 def from_matrices(Y: Any, X: Any, directed: bool) -> EgoNetwork:
     """See :meth:`EgoNetwork.from_matrices`."""
-    among_egos = _as_sparse(Y, "Y")
-    n = among_egos.shape[0]
-    if not n or among_egos.shape != (n, n):
-        raise InputError(
-            f"Y is {n} × {among_egos.shape[1]}, but it must be square, with a row and a column "
-            "for each ego; ego–alter ties go in X."
-        )
-    given = _name_alter_matrices(X, n, directed)
+    if Y is None and X is None:
+        raise InputError("Give Y, X or both.")
+    among_egos = None if Y is None else _as_square(Y)
+    given = _name_alter_matrices(X, 0 if among_egos is None else among_egos.shape[0], directed)
     to_alters = {name: _as_sparse(matrix, name) for name, matrix in given.items()}
     frames = {name: x for name, x in given.items() if isinstance(x, pd.DataFrame)}
+    n = (next(iter(to_alters.values())) if among_egos is None else among_egos).shape[0]
 
     egos = as_labels(range(n))
-    if isinstance(Y, pd.DataFrame):
+    if among_egos is not None and isinstance(Y, pd.DataFrame):
         egos = distinct_labels(Y.index, "the rows of Y")
         among_egos = among_egos[:, _order(Y.columns, egos, "the columns of Y")]
+    elif among_egos is None and frames:
+        egos = distinct_labels(next(iter(frames.values())).index, "the rows of X")
     m = next(iter(to_alters.values())).shape[1]
     alters = as_labels(range(n, n + m))
     # Default column numbers are not labels: they would clash with egos 0 … N−1.
@@ -47,8 +46,12 @@ def from_matrices(Y: Any, X: Any, directed: bool) -> EgoNetwork:
             "their own, and keep ties between egos in Y."
         )
 
-    ego_ties, notes = _ego_ties(among_egos, egos, directed)
-    blocks = {EGO_BLOCK: ego_ties}
+    blocks: dict[str, Ties] = {}
+    notes: tuple[str, ...] = ()
+    if among_egos is not None:
+        blocks[EGO_BLOCK], notes = _ego_ties(among_egos, egos, directed)
+    elif not n * m:
+        raise InputError(f"X is {n} × {m}, but a two-mode network needs a row and a column.")
     for block, (name, matrix) in zip(alter_block_names(directed), to_alters.items(), strict=True):
         if name in frames:
             matrix = matrix[_order(frames[name].index, egos, f"the rows of {name}")]
@@ -61,6 +64,17 @@ def from_matrices(Y: Any, X: Any, directed: bool) -> EgoNetwork:
             )
         blocks[block] = Ties.of(*_counts_and_hidden(matrix, egos, alters))
     return EgoNetwork(tuple(egos), tuple(alters), blocks, directed, notes)
+
+
+def _as_square(Y: Any) -> sparse.csr_array:
+    matrix = _as_sparse(Y, "Y")
+    n, m = matrix.shape
+    if not n or n != m:
+        raise InputError(
+            f"Y is {n} × {m}, but it must be square, with a row and a column for each ego; "
+            "ego–alter ties go in X."
+        )
+    return matrix
 
 
 def _name_alter_matrices(X: Any, n_egos: int, directed: bool) -> dict[str, Any]:

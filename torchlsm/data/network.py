@@ -50,8 +50,9 @@ class EgoNetwork:
     """Ties among N egos, and between them and M alters. Alter–alter pairs are unobserved.
 
     ``blocks`` holds ``"ego"`` (N × N, symmetric unless directed, empty diagonal) and the
-    blocks of :func:`alter_block_names` (N × M, present even when M = 0). ``notes`` says, in
-    sentences, where the network came from and what was left out.
+    blocks of :func:`alter_block_names` (N × M, present even when M = 0). A two-mode network has
+    no ``"ego"`` block. ``notes`` says, in sentences, where the network came from and what was
+    left out.
     """
 
     egos: tuple[str, ...]
@@ -66,7 +67,7 @@ class EgoNetwork:
 
         Each is a NumPy, torch or SciPy matrix, or a DataFrame, which is matched by label. Without
         labels the egos are 0 … N−1 and the alters N … N+M−1. When ``directed``, ``X`` is the pair
-        (outgoing, incoming), both with egos as rows.
+        (outgoing, incoming), both with egos as rows. ``Y=None`` makes a two-mode network.
         """
         from torchlsm.data.matrices import from_matrices
 
@@ -85,9 +86,10 @@ class EgoNetwork:
         return from_networkx(graph, egos, weight)
 
     def __repr__(self) -> str:
+        among_egos = "two-mode," if self.two_mode else f"{self.n_ego_ties:,} ego–ego and"
         return (
             f"EgoNetwork({len(self.egos):,} egos, {len(self.alters):,} alters, "
-            f"{self.n_ego_ties:,} ego–ego and {self.n_alter_ties:,} ego–alter ties"
+            f"{among_egos} {self.n_alter_ties:,} ego–alter ties"
             f"{', directed' if self.directed else ''})"
         )
 
@@ -95,12 +97,19 @@ class EgoNetwork:
         return self  # a network never changes, so copies of a model can share it
 
     @property
+    def two_mode(self) -> bool:
+        """Whether egos can have ties only with alters, like people with the events they attend."""
+        return EGO_BLOCK not in self.blocks
+
+    @property
     def alter_blocks(self) -> list[Ties]:
         return [self.blocks[name] for name in alter_block_names(self.directed)]
 
     @property
     def Y(self) -> sparse.csr_array:
-        """Ego–ego counts, N × N. A hidden pair reads as 0."""
+        """Ego–ego counts, N × N. A hidden pair reads as 0, as do all in a two-mode network."""
+        if self.two_mode:
+            return sparse.csr_array((len(self.egos),) * 2, dtype=np.int64)
         return self.blocks[EGO_BLOCK].counts
 
     @property
@@ -111,7 +120,7 @@ class EgoNetwork:
 
     @property
     def n_ego_ties(self) -> int:
-        return self.blocks[EGO_BLOCK].counts.nnz // (1 if self.directed else 2)
+        return self.Y.nnz // (1 if self.directed else 2)
 
     @property
     def n_alter_ties(self) -> int:
@@ -168,6 +177,7 @@ class EgoNetwork:
         for faulty, why in (
             (source == target, "is one node twice"),
             (index.min(axis=1) >= n, "joins two alters, and such pairs are outside the model"),
+            (self.two_mode & (index.max(axis=1) < n), "joins two egos of a two-mode network"),
         ):
             if faulty.any():
                 raise InputError(f"The pair {tuple(ends[faulty][0])} {why}.")
