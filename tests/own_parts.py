@@ -25,6 +25,32 @@ class Geometric(lsm.Family):
         return y * self.cumulant(eta)
 
 
+class Manhattan(lsm.Geometry):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.tensor(-0.2))
+
+    def forward(self, u, v):
+        return -self.weight.exp() * (u - v).abs().sum(-1)
+
+
+class Student(lsm.Prior):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("freedom", torch.tensor(4.0))
+
+    def forward(self):
+        return torch.distributions.StudentT(self.freedom, 0 * self.freedom, self.freedom / 4)
+
+
+class Spreading(torch.nn.Linear):
+    """An encoder of means and log variances."""
+
+    def forward(self, features):
+        mean, log_variance = super().forward(features).chunk(2, -1)
+        return mean, log_variance / 4 - 2
+
+
 def stored_own_parts():
     """What `load` needs for the stored file "own-parts"."""
     features = torch.linspace(-2, 2, 18, dtype=torch.float64).view(6, 3).sin()

@@ -15,7 +15,9 @@ from torchlsm import limits
 from torchlsm.analysis.estimates import ego_draws
 from torchlsm.analysis.links import Shortlist
 from torchlsm.analysis.mixture import choose_mixture
-from torchlsm.inference.local import LocalPosterior
+from torchlsm.inference.local import with_spring_variances
+from torchlsm.inference.posterior import Posterior
+from torchlsm.model.tensors import means
 
 
 def quick_fit(network, **options):
@@ -141,9 +143,11 @@ def test_the_tree_shortlists_the_same_pairs_as_a_scan(is_directed, terms, monkey
     network = random_network(40, 70, is_directed)
     model = jitter(lsm.LatentSpaceModel(network, terms=terms))
     for block in model.blocks:
-        scanned, searched = (Shortlist(block, network.blocks[block.name].counts, 150) for _ in "ab")
-        scanned.scan(model.moments().detach().mean)
-        searched.search(model.moments().detach().mean)
+        scanned, searched = (
+            Shortlist(block, network.blocks[block.pairs.name].counts, 150) for _ in "ab"
+        )
+        scanned.scan(means(model.belief()))
+        searched.search(means(model.belief()))
         assert len(scanned.eta) == 150
         np.testing.assert_allclose(np.sort(searched.eta), np.sort(scanned.eta))
         # The two directions of a pair can tie for the last place.
@@ -184,7 +188,12 @@ def test_a_large_network_needs_no_table_of_all_pairs():
     network, truth = lsm.simulate(20_000, 0, alpha=-7)
     model = lsm.LatentSpaceModel(network)
     model.z.assign_(truth.positions.to_numpy(), 0.01 * np.eye(2))
-    fit = lsm.Fit(model, None, LocalPosterior.at_variational_means(model), {})
+    fit = lsm.Fit(
+        model,
+        None,
+        Posterior(model, "local", state=with_spring_variances(model, model.belief())),
+        {},
+    )
     tracemalloc.start()
     sizes = [len(one()) for one in (fit.missing_links, fit.substitutes, fit.clusters)]
     peak = tracemalloc.get_traced_memory()[1]

@@ -8,8 +8,10 @@ from torch.testing import assert_close
 import torchlsm as lsm
 from tests import oracle
 from tests.networks import KARATE, jitter, karate_model, random_matrices, random_network
+from torchlsm.fast import shortcuts
 from torchlsm.inference.em import position_hessian
-from torchlsm.pairs import tiles
+from torchlsm.model import tensors
+from torchlsm.model.latents import draws as drawn
 
 
 def gradients(value, model):
@@ -42,7 +44,7 @@ def test_many_tiles_equal_one(directed, monkeypatch):
         return elbo, gradients(elbo, model), hessians
 
     whole = everything()
-    monkeypatch.setitem(tiles.TILE_PAIRS, "cpu", 1)
+    monkeypatch.setitem(tensors.TILE_PAIRS, "cpu", 1)
     assert_close(everything(), whole, rtol=1e-10, atol=1e-10)
 
 
@@ -63,9 +65,9 @@ def test_g_h_and_j_equal_autograd():
     def slow(z, covariance):
         return oracle.expected_log_likelihood(model, z, covariance)
 
-    moments = model.moments().detach()
-    leaves = [moments.mean["z"].requires_grad_(), moments.spread["z"].requires_grad_()]
-    g_and_j = torch.autograd.grad(model.expected_log_likelihood(moments), leaves)
+    moments = model.belief()
+    leaves = [moments[name].requires_grad_() for name in ("z", "z.covariance")]
+    g_and_j = torch.autograd.grad(model.log_likelihood(moments), leaves)
     assert_close(g_and_j, torch.autograd.functional.jacobian(slow, (z, covariance)))
 
     full = torch.autograd.functional.hessian(lambda z: -slow(z, covariance), z)
@@ -76,7 +78,7 @@ def test_g_h_and_j_equal_autograd():
 def test_the_bound_lies_below_the_true_elbo():
     y, (x,) = random_matrices(hidden=0)
     model = jitter(lsm.LatentSpaceModel(lsm.EgoNetwork.from_matrices(y, x)))
-    (draws,) = model.states(20_000, model.generator(0))
+    (draws,) = drawn(model.belief(), 20_000, model.generator(0))
 
     def log_likelihood(ties, intercept, partners):
         logits = intercept[:, None, None] - torch.cdist(draws["z"], partners) ** 2
@@ -86,18 +88,18 @@ def test_the_bound_lies_below_the_true_elbo():
 
     exact = log_likelihood(y, draws["alpha"], draws["z"]).triu(1).sum((1, 2))
     exact += log_likelihood(x, draws["beta"], draws["w"]).sum((1, 2))
-    bound = model.expected_log_likelihood(model.moments())
+    bound = model.log_likelihood(model.moments())
     assert bound < exact.mean() - 4 * exact.std() / len(exact) ** 0.5
     assert bound > exact.mean() - 5
 
 
 def test_equal_alters_share_one_position_without_changing_the_bound():
     model = lsm.LatentSpaceModel(lsm.simulate(5, 200)[0], terms=[lsm.Activity()])
-    merged = jitter(model.merged())
+    merged = jitter(shortcuts.merged(model))
     assert len(merged.w.mean) < 32
     state = merged.state_dict()
     for key in ("w.mean", "alter_activity.mean", "alter_activity.raw_scale"):
-        state[f"_factors.{key}"] = state[f"_factors.{key}"][merged.groups.group]
+        state[f"latents.{key}"] = state[f"latents.{key}"][merged.groups.group]
     model.load_state_dict(state)
     assert_close(merged.elbo(), model.elbo(), rtol=1e-12, atol=0)
 

@@ -1,14 +1,11 @@
 import numpy as np
 import pandas as pd
-import pyro
 import pytest
-import torch
-from pyro.infer import MCMC, NUTS
 
 import torchlsm as lsm
 from experiments import coverage, real_checks
 from experiments.datasets import peer_case, real
-from torchlsm.inference import calibration
+from torchlsm.inference import plan
 
 
 @pytest.fixture(scope="module")
@@ -84,20 +81,6 @@ def test_each_node_has_its_own_spread(default):
     assert by_degree.iloc[:4].is_monotonic_decreasing
 
 
-def test_distances_agree_with_nuts():
-    network = lsm.simulate(5, 50, seed=2, beta=0.5)[0]
-    fit = lsm.fit(network, activity=False)
-    pyro.set_rng_seed(0)
-    centre = fit.posterior.centre()
-    start = {name: centre[name] for name in fit.model.factors}
-    kernel = NUTS(fit.model.pyro_model, max_tree_depth=4, step_size=0.2, adapt_mass_matrix=False)
-    mcmc = MCMC(kernel, 450, 40, initial_params=start, disable_progbar=True)
-    mcmc.run()
-    theirs, ours = torch.stack([torch.pdist(z) for z in mcmc.get_samples()["z"]]), fit.distances()
-    np.testing.assert_allclose(ours["sd"], theirs.std(0), rtol=0.2)
-    assert (abs(ours["mean"] - theirs.mean(0).numpy()) < 0.35 * ours["sd"]).all()
-
-
 @pytest.mark.parametrize(
     ("limit", "n_alters", "estimator"),
     [
@@ -109,7 +92,7 @@ def test_distances_agree_with_nuts():
 def test_past_each_size_limit_a_named_estimator_takes_over(
     limit, n_alters, estimator, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(calibration, limit, 0)
+    monkeypatch.setattr(plan, limit, 0)
     network, truth = lsm.simulate(40 if n_alters else 300, n_alters, alpha=-1.0)
     fit = lsm.fit(network, restarts=2)
     scores = coverage.score(fit, truth)

@@ -1,19 +1,29 @@
-"""Every family × direction × terms × dtype, through the whole stack."""
+"""Every two parts of the model meet in some case, which then goes through the whole stack."""
 
 import copy
+import itertools
+import random
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyro
 import pytest
 import torch
+from pyro.infer import MCMC, NUTS
 from scipy import stats
 from torch.testing import assert_close
 
 import torchlsm as lsm
 from tests import oracle
 from tests.networks import jitter, random_network
+from tests.own_parts import Manhattan, Product, Spreading, Student
+from torchlsm.inference import ascent
+from torchlsm.inference.hmc import Chains
+from torchlsm.model import tensors
+from torchlsm.model.families import FAMILIES
+from torchlsm.model.latents import draws
 
 N, M = 5, 6
 LABELS = [str(k) for k in range(N + M)]
@@ -22,16 +32,6 @@ AGE = pd.Series(_rng.normal(40, 10, N + M), LABELS)
 TOWN = pd.Series(list("abcabcabcab"), LABELS)
 DISTANCE = pd.DataFrame(_rng.exponential(3000, (N + M, N + M)), LABELS, LABELS)
 DISTANCE += DISTANCE.T
-
-
-class Product(lsm.Term):
-    def __init__(self):
-        super().__init__()
-        self.weight = torch.nn.Parameter(torch.tensor(0.3))
-        self.register_buffer("x", torch.linspace(-1, 1, N + M))
-
-    def forward(self, source, target):
-        return self.weight * self.x[source] * self.x[target] ** 2
 
 
 @dataclass
@@ -49,6 +49,7 @@ def node_covariate(directed):
 TERMS = {
     "none": None,
     "activity": Row(lambda directed: lsm.Activity()),
+    "slope": Row(lambda directed: lsm.Slope("all")),
     "node": Row(
         node_covariate, lambda s, r, directed: [AGE.iloc[s] + AGE.iloc[r] * (not directed)]
     ),
@@ -63,24 +64,67 @@ TERMS = {
         lambda directed: lsm.PairCovariate("km", DISTANCE[::-1]),
         lambda s, r, _: [DISTANCE.iloc[s, r]],
     ),
-    "user": Row(lambda directed: Product()),
+    "user": Row(lambda directed: Product(N + M)),
 }
-FAMILIES = {
-    "bernoulli": lambda y, eta, shape: stats.bernoulli.logpmf(y > 0, 1 / (1 + np.exp(-eta))),
-    "poisson": lambda y, eta, shape: stats.poisson.logpmf(y, np.exp(eta)),
-    "negative_binomial": lambda y, eta, k: stats.nbinom.logpmf(y, k, k / (k + np.exp(eta))),
+GEOMETRIES = {
+    name: lambda name=name: name for name in ("squared", "distance", "heavy_tailed", "dot")
+}
+GEOMETRIES["own"] = Manhattan
+PRIORS = {"gaussian": lambda: None, "mixture": lambda: lsm.Mixture(2), "own": Student}
+FEATURES = torch.linspace(-9, 9, 3 * (N + M)).view(-1, 3).sin()
+GUIDES = {
+    "shared": dict,
+    "node": lambda: {"variance": "node"},
+    "egos encoded": lambda: {"encoder": torch.nn.Linear(3, 2), "features": FEATURES[:N]},
+    "all encoded": lambda: {"encoder": Spreading(3, 4), "features": FEATURES},
 }
 DTYPES = {torch.float64: 1e-9, torch.float32: 2e-4}  # with the relative tolerance of each
 
-every_model = pytest.mark.parametrize(
-    ("family", "directed", "term"),
-    [
-        (family, directed, term)
-        for family in FAMILIES
-        for directed in (False, True)
-        for term in TERMS
-    ],
-)
+
+class Case(NamedTuple):
+    geometry: str = "squared"
+    prior: str = "gaussian"
+    family: str = "bernoulli"
+    directed: bool = False
+    term: str = "none"
+    guide: str = "shared"
+    hidden: float = 0.1
+
+    def parts(self):
+        torch.manual_seed(0)
+        terms = [TERMS[self.term].make(self.directed)] if TERMS[self.term] else []
+        own = {"geometry": GEOMETRIES[self.geometry](), "prior": PRIORS[self.prior]()}
+        return own | {"family": self.family, "terms": terms} | GUIDES[self.guide]()
+
+    def network(self):
+        return random_network(N, M, self.directed, self.hidden, seed=2)
+
+    def model(self, **options):
+        return jitter(lsm.LatentSpaceModel(self.network(), **self.parts(), **options))
+
+
+def covering(*choices):
+    """Few combinations, among which every two values of different choices meet."""
+    left, chosen = list(itertools.product(*choices)), []
+    random.Random(0).shuffle(left)
+    meetings = [set(itertools.combinations(enumerate(one), 2)) for one in left]
+    unmet = set().union(*meetings)
+    while unmet:
+        best = max(range(len(left)), key=lambda k: len(meetings[k] & unmet))
+        chosen.append(Case(*left[best]))
+        unmet -= meetings[best]
+    return chosen
+
+
+def over(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda case: "-".join(map(str, case)))
+
+
+CROSSED = covering(GEOMETRIES, PRIORS, FAMILIES, (False, True), TERMS, GUIDES, (0, 0.1))
+CLOSED_FORMS = [
+    Case(family=family, directed=directed, term=term)
+    for family, directed, term in itertools.product(FAMILIES, (False, True), TERMS)
+]
 
 
 def ends(block, i, j):
@@ -117,37 +161,90 @@ def other_terms(model, term, values=None):
     return covariate
 
 
-def exact_log_likelihood(model, term, values):
-    total, others = 0, other_terms(model, term, values)
-    shape = np.exp(values.get("log_shape", torch.zeros(())).item())
-    for block, i, j, y in oracle.observed_pairs(model.network):
-        partner = values["z" if block == "ego" else "w"][j]
-        eta = values[oracle.INTERCEPTS[block]] - (values["z"][i] - partner).square().sum()
-        eta = eta + sum(values[name][k] for name, k in oracle.activity_effects(model, block, i, j))
-        eta = eta + (others(block, i, j)[0] if others else 0)
-        twice = block == "ego" and not model.network.directed
-        total += FAMILIES[model.family.name](y, eta.item(), shape) / (1 + twice)
-    return total
+def one_state(model):
+    return {
+        name: value[0] for name, value in next(draws(model.belief(), 1, model.generator(0))).items()
+    }
 
 
-def options(family, directed, term):
-    return {"family": family, "terms": [TERMS[term].make(directed)] if TERMS[term] else []}
+def with_gradients(value, leaves):
+    return value, torch.autograd.grad(value, list(leaves), materialize_grads=True)
 
 
-@every_model
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_the_module(family, directed, term, dtype, device):
-    network, tolerance = random_network(N, M, directed), DTYPES[dtype]
-    precise = jitter(lsm.LatentSpaceModel(network, **options(family, directed, term))).to(device)
-    model = copy.deepcopy(precise).to(dtype)
-    slow = oracle.elbo(precise, other_terms(precise, term)) - sum(
-        one.weight**2 / 2 for one in precise.user_terms
-    )
+def weights_prior(model):
+    return -sum(one.weight**2 / 2 for one in model.user_terms)
 
+
+@pytest.mark.parametrize(
+    ("family", "reference"),
+    [
+        ("bernoulli", lambda y, eta: stats.bernoulli.logpmf(y > 0, 1 / (1 + np.exp(-eta)))),
+        ("poisson", lambda y, eta: stats.poisson.logpmf(y, np.exp(eta))),
+        ("negative_binomial", lambda y, eta: stats.nbinom.logpmf(y, 2, 2 / (2 + np.exp(eta)))),
+    ],
+)
+def test_the_oracles_families_are_scipys(family, reference):
+    model, eta = Case(family=family).model(), torch.tensor(0.7, dtype=torch.float64)
+    for y in (0, 1, 5):
+        ours = oracle.pair_term(model, y, eta, eta, eta.new_tensor(2.0).log())
+        assert ours.item() == pytest.approx(reference(y, 0.7))
+
+
+@over(CROSSED)
+@pytest.mark.parametrize("pairs", ["plain", "tiles"])
+def test_the_density_equals_the_oracle_and_pyros(case, pairs, device):
+    model = case.model(pairs=pairs).to(device)
+    values = {name: value.requires_grad_() for name, value in one_state(model).items()}
+    leaves = [*values.values(), *model.terms.parameters(), *model.geometry.parameters()]
+    slow = oracle.log_joint(model, values, other_terms(model, case.term, values))
+    expected = with_gradients(slow + weights_prior(model), leaves)
     # A tensor made without a device lands on "meta", and fails when it meets the model's.
     with torch.device("meta"):
-        fast = model.elbo()
-        gradients = torch.autograd.grad(fast, list(model.parameters()))
+        assert_close(
+            with_gradients(model.log_joint(values), leaves), expected, rtol=1e-8, atol=1e-8
+        )
+    program = pyro.poutine.trace(pyro.condition(model.pyro_model, values))
+    assert_close(program.get_trace().log_prob_sum(), expected[0], rtol=1e-9, atol=0)
+
+
+@over(CROSSED)
+def test_each_way_to_sum_equals_the_plain_one_and_finite_differences(case, device, monkeypatch):
+    def elbo(model):
+        model.stream.calls = 0  # the same noise each time
+        return model.elbo()
+
+    plain = case.model(pairs="plain").to(device)
+    value, gradients = expected = with_gradients(elbo(plain), plain.parameters())
+    monkeypatch.setitem(tensors.TILE_PAIRS, "cpu", 40)
+    monkeypatch.setattr("torchlsm.model.block.MAX_KEPT_PAIRS", 0)
+    has_mesh = case.geometry == "squared" and case.term in ("none", "activity", "slope")
+    # On a network this small, sampling takes every partner.
+    for way, tolerance in {"tiles": 1e-9, "sampled": 1e-9, "mesh": 2e-3}.items():
+        if way != "mesh" or has_mesh:
+            fast = case.model(pairs=way).to(device)
+            with torch.device("meta"):
+                found = with_gradients(elbo(fast), fast.parameters())
+            assert_close(found, expected, rtol=tolerance, atol=tolerance)
+
+    ahead, behind = (jitter(copy.deepcopy(plain), seed=1, size=size) for size in (1e-6, -1e-6))
+    steps = (a - b for a, b in zip(ahead.parameters(), behind.parameters(), strict=True))
+    predicted = sum(
+        (step * gradient).sum() for step, gradient in zip(steps, gradients, strict=True)
+    )
+    # An encoder works in float32, which rounds a small step.
+    if "encoded" in case.guide:
+        ahead, behind, plain = (one.double() for one in (ahead, behind, plain))
+    assert_close(elbo(ahead) - elbo(behind), predicted, rtol=1e-4, atol=1e-12 * abs(value.item()))
+
+
+@over(CLOSED_FORMS)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_closed_form_bound_and_em(case, dtype, device):
+    precise, tolerance = case.model().to(device), DTYPES[dtype]
+    model, network = copy.deepcopy(precise).to(dtype), precise.network
+    slow = oracle.elbo(precise, other_terms(precise, case.term)) + weights_prior(precise)
+    with torch.device("meta"):
+        fast, gradients = with_gradients(model.elbo(), model.parameters())
         trace = [fast.item(), *(model.em_step().item() for _ in range(3))]
         drawn = model.sample(2)[1]
     assert fast.dtype == dtype
@@ -156,45 +253,84 @@ def test_the_module(family, directed, term, dtype, device):
     assert_close(gradients, expected, rtol=tolerance, atol=10 * tolerance, check_dtype=False)
     assert (np.diff(trace) > 0).all()
 
-    assert (drawn.egos, drawn.alters, drawn.directed) == (network.egos, network.alters, directed)
+    assert (drawn.egos, drawn.alters, drawn.directed) == (
+        network.egos,
+        network.alters,
+        case.directed,
+    )
     for ties in drawn.blocks.values():
         assert ties.counts.multiply(ties.hidden).nnz == 0
-        assert family != "bernoulli" or ties.counts.max() <= 1
+        assert case.family != "bernoulli" or ties.counts.max() <= 1
 
+
+@over([Case("distance", "own", guide="node"), Case("dot", "mixture", "poisson", term="activity")])
+def test_the_estimated_elbo_is_pyros(case):
+    model = case.model()
     pyro.set_rng_seed(0)
-    guide = pyro.poutine.trace(model.pyro_guide).get_trace()
-    joint = pyro.poutine.trace(pyro.poutine.replay(model.pyro_model, guide)).get_trace()
-    values = {name: site["value"] for name, site in guide.iter_stochastic_nodes()}
-    observed = joint.log_prob_sum(lambda name, _: name.endswith("_ties")).item()
-    assert observed == pytest.approx(exact_log_likelihood(model, term, values), rel=tolerance)
+    with torch.no_grad():
+        ours = torch.stack([model.elbo() for _ in range(300)])
+        loss = pyro.infer.Trace_ELBO()
+        theirs = -torch.tensor([loss.loss(model.pyro_model, model.pyro_guide) for _ in range(300)])
+    error = ((ours.var() + theirs.var()) / 300).sqrt()
+    # A mixture's expected log prior is itself bounded, by at most log k for each node.
+    slack = (N + M) * np.log(2) / 4 * (case.prior == "mixture")
+    assert -3 * error - slack < ours.mean() - theirs.mean() < 3 * error
 
 
-@every_model
-def test_a_fit_survives_saving(family, directed, term, tmp_path, device, monkeypatch):
-    """The sampler is cut short here: its accuracy is tested elsewhere."""
-    from torchlsm.inference.hmc import Chains
-
+@over(CROSSED[::2] + CLOSED_FORMS[::5])
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_a_fit_gives_its_answers_and_survives_saving(case, tmp_path, device, monkeypatch):
+    """The optimiser and the sampler are cut short here: their accuracy is tested elsewhere."""
     advance = Chains._advance
-    monkeypatch.setattr(
-        Chains, "_advance", lambda self, whitening, leaps: advance(self, whitening, 1)
-    )
-    case = list(FAMILIES).index(family) + directed + list(TERMS).index(term)
-    network = random_network(N, M, directed, hidden=0.03).filter_alters(1)
-    settings = options(family, directed, term) | {"dtype": list(DTYPES)[case % 2], "device": device}
+    monkeypatch.setattr(Chains, "_advance", lambda self, whitening, _: advance(self, whitening, 1))
+    monkeypatch.setattr(ascent, "NOISY_STEPS", 20)
+    network, dtype = case.network(), list(DTYPES)[len(str(case)) % 2]
+    parts, options = case.parts(), {"activity": False, "dtype": dtype, "device": device}
     with torch.device("meta"):
-        fit = lsm.fit(
-            network, restarts=1, activity=False, calibrate=lsm.Calibration(128), **settings
-        )
+        fit = lsm.fit(network, restarts=2, calibrate=lsm.Calibration(128), **parts, **options)
         fit.save(tmp_path / "fit.lsm")
-    loaded = lsm.load(tmp_path / "fit.lsm", device, terms=[Product()] * (term == "user"))
+    own = {
+        name: part for name, part in case.parts().items() if name != "variance" and part is not None
+    }
+    loaded = lsm.load(tmp_path / "fit.lsm", device, **own)
     assert loaded.summary() == fit.summary()
-    assert loaded.model.elbo() == fit.model.elbo()
     pairs = [(network.alters[0], "1"), ("0", "2")]
     for read in (
+        lambda one: one.model.elbo().detach().cpu(),
         lambda one: one.coefficients(),
         lambda one: one.alter_positions(),
         lambda one: one.link_probabilities(pairs),
+        lambda one: one.distances(pairs),
+        lambda one: one.centrality(),
+        lambda one: one.missing_links()["probability"],
         lambda one: one.sample(2)[0].Y.toarray(),
     ):
-        assert np.isfinite(np.asarray(read(fit))).all()
-        np.testing.assert_array_equal(read(loaded), read(fit))
+        assert np.isfinite(np.asarray(values := read(fit))).all()
+        np.testing.assert_array_equal(read(loaded), values)
+
+
+@over(
+    [
+        Case(hidden=0),
+        Case("heavy_tailed", "mixture", term="slope"),
+        Case("distance", "own", "poisson", directed=True, term="homophily", guide="node"),
+    ]
+)
+def test_the_posterior_agrees_with_nuts(case):
+    fit = lsm.fit(case.network(), activity=False, calibrate=lsm.Calibration(2000), **case.parts())
+    assert fit.model.is_selected
+    pyro.set_rng_seed(0)
+    start = {
+        name: value[0]
+        for name, value in next(fit.posterior.states(1, fit.model.generator(0), True)).items()
+    }
+    kernel = NUTS(fit.model.pyro_model, max_tree_depth=4, step_size=0.2, adapt_mass_matrix=False)
+    mcmc = MCMC(kernel, 300, 40, initial_params=start, disable_progbar=True)
+    mcmc.run()
+    drawn = mcmc.get_samples()
+    for ours, theirs in (
+        (fit.distances(), torch.stack([torch.pdist(z) for z in drawn["z"]])),
+        (fit.coefficients(), fit.model.coefficients.of(drawn)),
+    ):
+        np.testing.assert_allclose(ours["sd"], theirs.std(0), rtol=0.25)
+        assert (abs(ours["mean"] - theirs.mean(0).numpy()) < 0.35 * ours["sd"]).all()

@@ -8,8 +8,9 @@ import torchlsm as lsm
 
 SCRIPT = """
 import os, sys
+import torch.distributed as dist
 import torchlsm as lsm
-from torchlsm.inference import restarts
+from torchlsm.inference import search as restarts
 
 rank, started, starts = os.environ["RANK"], [], restarts._starts
 restarts._starts = lambda *given: started.extend(given[-1]) or starts(*given)
@@ -18,10 +19,20 @@ fit = lsm.fit(network, preset="paper", restarts=4)
 assert started == [int(rank), int(rank) + 2], started
 fit.save(f"{sys.argv[1]}/{rank}.lsm")
 lsm.cross_validate(network, 2, preset="paper", restarts=1).to_csv(f"{sys.argv[1]}/{rank}.csv")
-try:
-    lsm.fit(network, preset="paper", seed=int(rank))
-except lsm.InputError as error:
-    print(error)
+for options in ({"seed": 1}, {"family": "poisson"}, {"terms": [lsm.SharedAlters()]}):
+    try:
+        lsm.fit(network, preset="paper", **(options if rank == "1" else {}))
+    except lsm.InputError as error:
+        print(error)
+
+dist.init_process_group("gloo")
+if rank == "0":  # as inside a training loop, where one rank evaluates
+    lsm.fit(network, preset="paper", restarts=2)
+dist.barrier()
+started.clear()
+lsm.fit(network, preset="paper", restarts=2, distributed=True)
+assert started == [int(rank)], started
+dist.destroy_process_group()
 """
 
 
@@ -38,7 +49,7 @@ def test_two_processes_share_the_work_and_agree_with_one(tmp_path):
         env=environment,
     )
     assert run.returncode == 0, run.stderr
-    assert run.stdout.count("different networks or options") == 2
+    assert run.stdout.count("different networks or options") == 6
 
     network = lsm.simulate(14, 200)[0]
     alone = lsm.fit(network, preset="paper", restarts=4)

@@ -8,9 +8,7 @@ from tests.networks import KARATE, karate_model, random_network
 
 
 def public_values(model):
-    return [
-        part.detach().clone() for one in model.factors.values() for part in (one.mean, one.spread)
-    ]
+    return model.belief()
 
 
 def assert_ascends(model, steps):

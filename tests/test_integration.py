@@ -10,16 +10,15 @@ from torch.testing import assert_close
 
 import torchlsm as lsm
 from tests.networks import jitter, random_network
-from torchlsm.inference import integration
-from torchlsm.inference.integration import AlterIntegral
+from torchlsm.fast import integral as integration
+from torchlsm.fast.exposure import shifted_softplus_sums
+from torchlsm.fast.integral import AlterIntegral
 from torchlsm.model import selection
-from torchlsm.model.quadrature import make_quadrature
-from torchlsm.model.selection import AlterKinds, log_seen
-from torchlsm.pairs.softplus import shifted_softplus_sums
+from torchlsm.model.tensors import means as means_of
 
 
 def one_state(model):
-    values = {name: mean.clone() for name, mean in model.moments().detach().mean.items()}
+    values = means_of(model.belief())
     values = {name: values[name] for name in values if name not in model.per_alter}
     return values | {"alter_activity_log_scale": torch.tensor(-0.2, dtype=torch.float64)}
 
@@ -38,12 +37,12 @@ def brute_force(model, values):
     for k in range(len(network.alters)):
         log_likelihood, untied = 0, 1
         for block in model.alter_blocks:
-            ties = network.blocks[block.name]
+            ties = network.blocks[block.pairs.name]
             y = torch.tensor(ties.counts[:, [k]].toarray()[:, 0]).double()
             observed = torch.tensor(~ties.hidden[:, [k]].toarray()[:, 0])
-            eta = shared + values[block.intercept] + values[f"activity_in_{block.name}"]
+            eta = shared + values[block.pairs.intercept] + values[f"activity_in_{block.pairs.name}"]
             if "covariate_0" in values:
-                eta = eta + values["covariate_0"] @ list(block.loadings)[-1].columns[:, k]
+                eta = eta + values["covariate_0"] @ block.terms[-1].columns[:, k]
             if family.binary:
                 y, cost = y.sign(), torch.log1p(eta.exp())
             else:
@@ -84,14 +83,16 @@ def test_the_integral_equals_brute_force(
     model = jitter(
         lsm.LatentSpaceModel(network, family=family, terms=[lsm.Activity()], min_degree=min_degree)
     )
-    values, integral = one_state(model), AlterIntegral(AlterKinds(model))
+    values, integral = one_state(model), AlterIntegral(model)
     leaves = [value.requires_grad_() for value in values.values()]
-    nodes = make_quadrature(model, values, integral.top_degree, reach=1.3, density=1.5)
+    nodes = integral.quadrature(values, reach=1.3, density=1.5)
     log_integrals, seen, means = brute_force(model, values)
     fast, slow = integral.log_likelihood(nodes, values), (log_integrals - seen).sum()
     assert_close(fast, slow, rtol=0, atol=0.01)
     gradients = (torch.autograd.grad(one, leaves, materialize_grads=True) for one in (fast, slow))
     assert_close(*gradients, rtol=0, atol=0.03)
+    if min_degree:  # the plain path, which the density and Pyro take
+        assert_close(model.selection().log_seen(values), seen.sum(), rtol=0, atol=0.01)
     assert_close(integral.positions(nodes, values)[0], means[:, :2], rtol=0, atol=0.005)
     assert_close(integral.activities(nodes, values)[0], means[:, 2], rtol=0, atol=0.01)
 
@@ -100,8 +101,8 @@ def test_alters_are_drawn_from_their_posterior():
     network = random_network(5, 4, hidden=0).filter_alters(1)
     copies = network.select_alters(np.repeat(np.arange(len(network.alters)), 5000))
     model = jitter(lsm.LatentSpaceModel(copies, terms=[lsm.Activity()], min_degree=1))
-    values, integral = one_state(model), AlterIntegral(AlterKinds(model))
-    nodes = make_quadrature(model, values, integral.top_degree)
+    values, integral = one_state(model), AlterIntegral(model)
+    nodes = integral.quadrature(values)
     drawn = integral.draw(nodes, values, model.generator(0))
     means, covariances = (part[::5000] for part in integral.positions(nodes, values))
     assert_close(drawn["w"].view(-1, 5000, 2).mean(1), means, rtol=0, atol=0.03)
@@ -120,11 +121,11 @@ def test_many_kinds_of_alter_are_interpolated(hidden, tolerance):
     model = jitter(lsm.LatentSpaceModel(network, terms=terms, min_degree=1))
     values, kinds = (
         one_state(model) | {"covariate_0": torch.tensor([0.8]).double()},
-        AlterKinds(model),
+        model.selection(),
     )
     assert len(kinds) > selection.MAX_EXACT_KINDS
     _, seen, _ = brute_force(model, values)
-    fast = log_seen(kinds, make_quadrature(model, values), values)
+    fast = kinds.log_seen(values)
     assert abs(fast - seen.sum()) / len(seen) < tolerance
 
 

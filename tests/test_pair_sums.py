@@ -7,11 +7,12 @@ import torchlsm as lsm
 from experiments.scale import correlation
 from tests.networks import jitter, random_network
 from torchlsm.data import nearby
-from torchlsm.pairs import sampled
+from torchlsm.fast import sampled, shortcuts
+from torchlsm.inference.plan import choose_sums_
 
 
 def likelihood_and_gradient(model):
-    value = model.expected_log_likelihood(model.moments())
+    value = model.log_likelihood(model.moments())
     parts = torch.autograd.grad(value, list(model.parameters()), materialize_grads=True)
     return value.detach(), torch.cat([part.flatten() for part in parts])
 
@@ -27,7 +28,7 @@ def assert_mesh_matches(exact, mesh):
     assert (mesh_gradient - gradient).norm() <= 1e-3 * gradient.norm()
     for block, twin in zip(exact.blocks, mesh.blocks, strict=True):
         moments = exact.moments()
-        sums = [one.pair_sum(one.pairs, one.summand(moments)) for one in (block, twin)]
+        sums = [one.sums.over_pairs(one.predictor(moments)) for one in (block, twin)]
         assert_close(*sums, rtol=1e-5, atol=0)
 
 
@@ -50,8 +51,9 @@ def test_the_mesh_matches_in_three_dimensions(family, terms):
 
 def test_the_mesh_takes_merged_alters_and_a_far_outlier():
     models = pair_of_models("mesh", lsm.simulate(30, 400)[0], terms=[lsm.Activity()])
-    models = [jitter(model.merged()) for model in models]
+    models = [jitter(shortcuts.merged(model)) for model in models]
     for model in models:
+        choose_sums_(model, model.options.pairs)
         with torch.no_grad():
             model.z.mean[0], model.w.mean[0] = torch.tensor([[1e4, -3e3], [1e4 + 0.5, -3e3]])
     assert_mesh_matches(*models)
@@ -93,8 +95,8 @@ def test_every_way_finds_the_same_map(method, monkeypatch):
 def test_large_networks_get_a_linear_method():
     network = lsm.simulate(30_000, 0, alpha=-7.0)[0]
     for dim, method in ((2, "mesh"), (5, "sampled")):
-        assert lsm.LatentSpaceModel(network, dim, pairs="auto").blocks[0].method == method
-    assert lsm.LatentSpaceModel(random_network(), pairs="auto").blocks[0].method == "tiles"
+        assert lsm.LatentSpaceModel(network, dim, pairs="auto").blocks[0].sums.name == method
+    assert lsm.LatentSpaceModel(random_network(), pairs="auto").blocks[0].sums.name == "tiles"
 
 
 @pytest.mark.parametrize("upper", [False, True])
@@ -116,7 +118,7 @@ def test_nearby_draws_tie_each_pair_at_its_own_rate(upper, monkeypatch):
 def test_a_large_sparse_map_does_not_collapse(mean_degree, least_correlation):
     network, truth = lsm.simulate(8000, 0, alpha=np.log(mean_degree * 37 / 8000), prior_scale=3)
     fit, tied = lsm.fit(network, restarts=1, activity=False), network.Y.sum(axis=1) > 0
-    assert fit.search.methods == ["mesh"]
+    assert fit.search.plan.sums == ["mesh"]
     assert fit.positions().std().min() > 0.3
     assert correlation(truth.positions[tied], fit.positions()[tied]) > least_correlation
     assert fit.sample()[0].n_ego_ties == pytest.approx(network.n_ego_ties, rel=0.35)
@@ -128,5 +130,5 @@ def test_a_large_sparse_map_does_not_collapse(mean_degree, least_correlation):
 def test_the_prior_scale_is_learned(scale):
     network, _ = lsm.simulate(200, 0, alpha=1.0, prior_scale=scale)
     fit = lsm.fit(network, prior_scale="learn", restarts=2, calibrate=False)
-    assert fit.model.z.prior_variance**0.5 == pytest.approx(scale, rel=0.15)
+    assert fit.model.prior_scale == pytest.approx(scale, rel=0.15)
     assert fit.elbo == pytest.approx(fit.model.elbo().item())

@@ -8,6 +8,7 @@ from scipy import stats
 import torchlsm as lsm
 from tests.networks import jitter, random_network
 from torchlsm.model.families import NegativeBinomial, Poisson
+from torchlsm.model.latents import draws as drawn_states
 from torchlsm.model.sampling import _ties_given_degree
 
 
@@ -15,7 +16,7 @@ def test_ties_are_drawn_at_their_posterior_predictive_rate():
     network = random_network()
     model = jitter(lsm.LatentSpaceModel(network))
     networks = model.sample(3000, seed=1)
-    (draws,) = model.states(40_000, model.generator(2))
+    (draws,) = drawn_states(model.belief(), 40_000, model.generator(2))
     for block, intercept, partner in (("ego", "alpha", "z"), ("alter", "beta", "w")):
         logits = draws[intercept][:, None, None] - torch.cdist(draws["z"], draws[partner]) ** 2
         expected = logits.sigmoid().mean(0).numpy() * ~network.blocks[block].hidden.toarray()

@@ -126,7 +126,7 @@ def test_an_encoder_learns_the_positions_and_is_restored(tmp_path):
 @pytest.mark.parametrize("covariate", [False, True])
 def test_a_new_alter_lands_where_an_old_one_with_its_ties_is(options, covariate, monkeypatch):
     if covariate:  # so that placing without the grid is compared with the grid
-        monkeypatch.setattr(placement, "can_integrate", lambda kinds: False)
+        monkeypatch.setattr(placement, "integrates", lambda model: False)
     network = lsm.simulate(8, 150, beta=0.0)[0]
     source, target = network.X[:, :6].tocoo().coords
     ties = pd.DataFrame(

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from torchlsm.data.network import EgoNetwork as EgoNetwork
     from torchlsm.data.node_table import read_node_table as read_node_table
     from torchlsm.data.simulation import simulate as simulate
+    from torchlsm.decoder import Decoder as Decoder
     from torchlsm.errors import InputError as InputError
     from torchlsm.fitting import fit as fit
     from torchlsm.gap.module import MindTheGap as MindTheGap
@@ -19,11 +20,15 @@ if TYPE_CHECKING:
     from torchlsm.model.covariates import PairCovariate as PairCovariate
     from torchlsm.model.covariates import SharedAlters as SharedAlters
     from torchlsm.model.families import Family as Family
-    from torchlsm.model.module import LatentSpaceModel as LatentSpaceModel
+    from torchlsm.model.geometries import Geometry as Geometry
+    from torchlsm.model.priors import Mixture as Mixture
+    from torchlsm.model.priors import Prior as Prior
     from torchlsm.model.terms import Activity as Activity
-    from torchlsm.model.user_terms import Term as Term
+    from torchlsm.model.terms import Slope as Slope
+    from torchlsm.model.terms import Term as Term
+    from torchlsm.module import LatentSpaceModel as LatentSpaceModel
     from torchlsm.result import Fit as Fit
-    from torchlsm.storage import load as load
+    from torchlsm.result import load as load
     from torchlsm.validation import cross_validate as cross_validate
 
 __version__ = "0.1.0"
@@ -32,20 +37,25 @@ __version__ = "0.1.0"
 _HOMES = {
     "Activity": "model.terms",
     "Calibration": "inference.calibration",
+    "Decoder": "decoder",
     "EgoNetwork": "data.network",
     "Family": "model.families",
     "Fit": "result",
+    "Geometry": "model.geometries",
     "Homophily": "model.covariates",
     "InputError": "errors",
-    "LatentSpaceModel": "model.module",
+    "LatentSpaceModel": "module",
     "MindTheGap": "gap.module",
+    "Mixture": "model.priors",
     "NodeCovariate": "model.covariates",
     "PairCovariate": "model.covariates",
+    "Prior": "model.priors",
     "SharedAlters": "model.covariates",
-    "Term": "model.user_terms",
+    "Slope": "model.terms",
+    "Term": "model.terms",
     "cross_validate": "validation",
     "fit": "fitting",
-    "load": "storage",
+    "load": "result",
     "read_edges": "data.edges",
     "read_matrix": "data.matrix_file",
     "read_node_table": "data.node_table",

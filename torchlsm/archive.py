@@ -16,7 +16,7 @@ import torch
 from torchlsm.errors import InputError
 from torchlsm.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ARRAY = "$array"
 
 
@@ -40,8 +40,8 @@ def write_archive(path: str | os.PathLike[str], kind: str, content: Mapping[str,
         np.savez(file, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
-def read_archive(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
-    """The kind of thing that was saved, and its content, with NumPy arrays."""
+def read_archive(path: str | os.PathLike[str]) -> tuple[str, int, dict[str, Any]]:
+    """The kind of thing that was saved, its format version, and its content, with NumPy arrays."""
     with open(path, "rb") as file:
         try:
             archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
@@ -54,9 +54,9 @@ def read_archive(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
             raise InputError(
                 f"{path} is not a torchlsm file, or it is cut short or damaged."
             ) from None
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{path} has format version {version}, and this torchlsm reads version "
+            f"{path} has format version {version}, and this torchlsm reads up to version "
             f"{FORMAT_VERSION}; upgrade torchlsm."
         )
-    return kind, content
+    return kind, version, content

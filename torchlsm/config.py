@@ -20,9 +20,9 @@ from torchlsm.data.edges import read_edges
 from torchlsm.data.matrix_file import read_matrix
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.wording import examples
-from torchlsm.errors import InputError
+from torchlsm.errors import InputError, check_whole
 from torchlsm.inference.calibration import Calibration
-from torchlsm.model.options import ModelOptions, check_whole
+from torchlsm.model.options import ModelOptions
 from torchlsm.term_settings import TERM_KEYS, Attributes, make_terms
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
@@ -139,7 +139,12 @@ def read_config(path: str | os.PathLike[str]) -> Config:
 
 def _known_keys() -> dict[str, dict[str, Any]]:
     """For each table, its keys and their types, taken from the functions that receive them."""
-    fit = _keywords(ModelOptions) | {"family": str} | _keywords(fitting.fit) | {"dtype": str}
+    fit = (
+        _keywords(ModelOptions)
+        | {"family": str, "geometry": str}
+        | _keywords(fitting.fit)
+        | {"dtype": str}
+    )
     read = _keywords(read_edges) | {"matrix": bool, "filter_degree": int}
     del read["data"], fit["network"], fit["terms"]  # objects, which TOML cannot hold
     fit["posterior_draws"] = int

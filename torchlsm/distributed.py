@@ -1,12 +1,14 @@
 """Sharing independent jobs among the processes that ``torchrun`` starts."""
 
-import atexit
 import hashlib
 import os
+import pickle
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
+import torch
 import torch.distributed as dist
 
 from torchlsm.data.network import EgoNetwork
@@ -19,22 +21,25 @@ def share(
     work: Callable[[Sequence[int]], list[Result]],
     n_jobs: int,
     task: Callable[[], str],
-    wanted: bool,
+    wanted: bool | None,
 ) -> list[Result]:
     """The results of jobs 0 … ``n_jobs`` − 1, on every process. They must hold no GPU tensors.
 
-    ``task`` gives a digest of the problem, which must be the same everywhere.
+    ``task`` gives a digest of the problem, which must be the same everywhere. If ``wanted`` is
+    None, a caller who has a process group is left to divide the work: one rank may be alone here.
     """
-    if not (wanted and dist.is_available() and (dist.is_initialized() or _under_torchrun())):
+    has_group = dist.is_available() and dist.is_initialized()
+    if not (_under_torchrun() and not has_group if wanted is None else wanted):
         return work(range(n_jobs))
-    group = _group()
-    rank, size = dist.get_rank(group), dist.get_world_size(group)
-    if len(set(_gather((task(), n_jobs), group))) > 1:
+    if not (has_group or _under_torchrun()):
+        return work(range(n_jobs))
+    rank, size = _group().rank(), _group().size()
+    if len(set(_gather((task(), n_jobs)))) > 1:
         raise InputError(
             "The processes were given different networks or options. To fit a different one on "
             "each, pass distributed=False."
         )
-    parts = _gather(work(range(rank, n_jobs, size)), group)
+    parts = _gather(work(range(rank, n_jobs, size)))
     return [parts[job % size][job // size] for job in range(n_jobs)]
 
 
@@ -43,30 +48,47 @@ def is_first_process() -> bool:
     return not _under_torchrun() or os.environ["RANK"] == "0"
 
 
-def digest(network: EgoNetwork, *options: object) -> str:
-    hashed = hashlib.sha256(repr((network.egos, options)).encode())
+def digest(network: EgoNetwork, *parts: Any) -> str:
+    """Of a network and any options. A module counts by its structure and its buffers."""
+    hashed = hashlib.sha256(repr((network.egos, network.alters)).encode())
     for ties in network.blocks.values():
         for matrix in (ties.counts, ties.hidden):
             for array in (matrix.data, matrix.indices, matrix.indptr):
-                hashed.update(array.tobytes())
+                hashed.update(array.astype(np.int64).tobytes())
+    for part in parts:
+        hashed.update(repr(part).encode())
+        for buffer in part.buffers() if isinstance(part, torch.nn.Module) else ():
+            hashed.update(buffer.cpu().double().numpy().tobytes())
     return hashed.hexdigest()
 
 
 def _under_torchrun() -> bool:
-    return dist.is_torchelastic_launched() and int(os.environ.get("WORLD_SIZE", 1)) > 1
+    launched = dist.is_available() and dist.is_torchelastic_launched()
+    return launched and int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
 @cache
 def _group() -> Any:
-    """Results are small and live on the host, so gloo serves whatever the devices are."""
-    if dist.is_initialized():
-        return None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
-    dist.init_process_group("gloo")
-    atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
-    return None
+    """Our own, unknown to torch's registry, so the default group stays the caller's to make.
+
+    Results are small and live on the host, so gloo serves whatever the devices are.
+    """
+    if _under_torchrun():
+        store, rank, size = next(dist.rendezvous("env://"))
+    else:
+        store = dist.distributed_c10d._get_default_store()
+        rank, size = dist.get_rank(), dist.get_world_size()
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    return dist.ProcessGroupGloo(dist.PrefixStore(f"torchlsm/{attempt}", store), rank, size)
 
 
-def _gather(own: Any, group: Any) -> list[Any]:
-    parts: list[Any] = [None] * dist.get_world_size(group)
-    dist.all_gather_object(parts, own, group)
-    return parts
+def _gather(own: Any) -> list[Any]:
+    def everyone(tensor: torch.Tensor) -> list[torch.Tensor]:
+        parts = [torch.empty_like(tensor) for _ in range(_group().size())]
+        _group().allgather([parts], [tensor]).wait()
+        return parts
+
+    data = torch.frombuffer(bytearray(pickle.dumps(own)), dtype=torch.uint8)
+    longest = int(max(everyone(data.new_tensor([len(data)], dtype=torch.long))))
+    padded = everyone(torch.nn.functional.pad(data, (0, longest - len(data))))
+    return [pickle.loads(part.numpy().tobytes()) for part in padded]  # pickle ignores the padding

@@ -1,4 +1,4 @@
-"""``fit``: from a network to a result."""
+"""``fit``: from a network, or a module, to a result."""
 
 import copy
 import warnings
@@ -11,32 +11,35 @@ from torch import nn
 
 from torchlsm import __version__
 from torchlsm.data.network import EgoNetwork
-from torchlsm.devices import check_device, threads_for
-from torchlsm.errors import InputError
-from torchlsm.inference.calibration import MAX_SAMPLED_PAIRS, Calibration, calibrate_posterior
+from torchlsm.devices import check_device
+from torchlsm.errors import InputError, check_choice, check_seed, check_whole
+from torchlsm.inference.calibration import Calibration, calibrate_posterior
+from torchlsm.inference.em import check_closed_form
+from torchlsm.inference.plan import METHODS, choose_sums_, overflows_unit_prior, threads_for
 from torchlsm.inference.posterior import Posterior
-from torchlsm.inference.restarts import fit_variational
-from torchlsm.model.module import LatentSpaceModel, as_terms, check_network, smallest_degree
-from torchlsm.model.options import ModelOptions, check_seed, check_whole
-from torchlsm.model.terms import Activity
-from torchlsm.pairs.precision import full_precision
+from torchlsm.inference.search import Searcher
+from torchlsm.model.joint import check_network, smallest_degree
+from torchlsm.model.precision import full_precision
+from torchlsm.model.terms import Activity, as_terms
+from torchlsm.module import LatentSpaceModel
 from torchlsm.progress import Progress
 from torchlsm.result import Fit
 
 
-@full_precision()
+@full_precision
 def fit(
-    network: EgoNetwork,
-    dim: int = ModelOptions.dim,
+    network: EgoNetwork | LatentSpaceModel,
+    dim: int | None = None,
     *,
+    method: str = "lbfgs",
     restarts: int | None = None,
     seed: int = 0,
-    device: str | torch.device = "cpu",
-    dtype: torch.dtype = torch.float64,
+    device: str | torch.device | None = None,
+    dtype: torch.dtype | None = None,
     progress: bool | None = None,
-    distributed: bool = True,
+    distributed: bool | None = None,
     max_iterations: int = 2000,
-    terms: Iterable[nn.Module] = (),
+    terms: Iterable[nn.Module] | None = None,
     activity: bool | None = None,
     calibrate: bool | Calibration | None = None,
     min_degree: int | None = None,
@@ -45,63 +48,90 @@ def fit(
     """Fit the latent space model.
 
     Args:
+        network: the data, or a module that you built, subclassed or trained. A copy of it is
+            fitted, from where it is, and nothing is added to it.
+        dim: the number of latent dimensions (2).
+        method: of the variational stage: ``"lbfgs"`` (Adam where the ELBO is an estimate),
+            ``"em"`` (the paper's steps) or ``"svi"`` (Pyro).
         restarts: the number of starts; the one with the highest ELBO is kept. By default
-            10, and 3 or 1 on large networks.
+            10, and 3 or 1 where a start costs more.
+        device, dtype: of the result: the CPU and float64, or those of a given module.
         progress: whether to show progress bars; by default, only on a terminal.
-        distributed: whether processes started by ``torchrun`` share the restarts out.
+        distributed: whether processes started by ``torchrun`` share the restarts out. By default
+            they do, unless you have made a process group of your own.
         max_iterations: for each start. A fit that needs more says that it did not converge.
         activity: whether nodes get activity effects. On, except under the paper's preset.
         calibrate: whether the exact posterior follows the variational fit, or a
-            :class:`Calibration` with its settings. On, except under the paper's preset.
+            :class:`Calibration` with its settings. On, except under the paper's preset, and for
+            a subclass that changes ``elbo`` and not the density.
         min_degree: the number of egos that an alter needed to enter the data; 0 means that
             alters were not selected. By default the smallest degree present (the paper: 0).
         options: those of :class:`LatentSpaceModel`, such as ``preset="paper"``. Here
             ``pairs`` is ``"auto"`` by default, and a large network without alters learns
             its ``prior_scale``.
     """
-    check_network(network)
+    check_choice("method", method, METHODS)
     check_whole("restarts", 1 if restarts is None else restarts, 1)
-    check_device(device)
-    check_seed(seed)
     check_whole("max_iterations", max_iterations, 1)
-    options.setdefault("pairs", "auto")
-    published = options.get("preset") == "paper"
-    if not (published or network.alters) and len(network.egos) ** 2 / 2 > MAX_SAMPLED_PAIRS:
-        options.setdefault("prior_scale", "learn")  # so many nodes overflow a unit prior
+    check_device(device or "cpu")
+    check_seed(seed)
+    given = {"dim": dim, "terms": terms, "activity": activity, "min_degree": min_degree} | options
+    given = {name: value for name, value in given.items() if value is not None}
     # The caller's modules are copied, so that no fit changes them or another fit.
-    terms, options = copy.deepcopy((as_terms(terms), options))
-    if _switch("activity", activity, published) and Activity not in map(type, terms):
-        terms.insert(0, Activity())
+    if not isinstance(network, LatentSpaceModel):
+        model = _default_model(network, given).to(device or "cpu", dtype or torch.float64)
+    elif given:
+        raise InputError(f"A module already has its {min(given)}; set that when you build it.")
+    else:
+        model = copy.deepcopy(network)
+        model = model.to(device=device, dtype=dtype) if device or dtype else model
+    if method == "em":
+        choose_sums_(model, model.options.pairs, noisy=False)
+        check_closed_form(model)
+    changes_bound = model.redefines("elbo") and not model.redefines_density
     calibration = calibrate if isinstance(calibrate, Calibration) else None
-    if calibration is None and _switch("calibrate", calibrate, published):
+    if not calibration and _switch("calibrate", calibrate, model.options.preset or changes_bound):
         calibration = Calibration()
-    if min_degree is None:
-        min_degree = 0 if published else smallest_degree(network)
-    model = LatentSpaceModel(network, dim, terms=terms, min_degree=min_degree, **options)
-    model.to(device, dtype).eval()
-    bars, posterior = Progress(progress), Posterior(model)
-    pairs = len(network.egos) * len(network.labels)
+
+    bars, posterior = Progress(progress), Posterior(model.eval())
+    pairs = len(model.network.egos) * len(model.network.labels)
     with threads_for(pairs):
-        search, maps = fit_variational(model, restarts, seed, max_iterations, bars, distributed)
+        searcher = Searcher(model, seed, max_iterations, bars, distributed)
+        search, maps = searcher.run(method, restarts, isinstance(network, LatentSpaceModel))
     if calibration is not None:
         with threads_for(3 * pairs):  # it does about that much more work in each operation
             posterior = calibrate_posterior(model, maps, calibration, seed, bars)
     settings = {
+        "method": method,
         "restarts": len(search.elbos),
         "seed": seed,
         "max_iterations": max_iterations,
-        "device": str(device),
-        "dtype": str(dtype),
+        "device": str(model.like.device),
+        "dtype": str(model.like.dtype),
         "versions": {"torchlsm": __version__, "torch": str(torch.__version__)},
     } | ({"calibration": asdict(calibration)} if calibration else {})
     result = Fit(model, search, posterior, settings)
     if not result.converged:
-        warnings.warn(result.warnings[0], RuntimeWarning, stacklevel=2)
+        warnings.warn(result.warnings[0], RuntimeWarning, stacklevel=3)
     return result
 
 
-def _switch(name: str, value: Any, published: bool) -> bool:
-    """A remedy is on by default, and off under the paper's preset."""
+def _default_model(network: EgoNetwork, given: dict[str, Any]) -> LatentSpaceModel:
+    check_network(network)
+    features = given.pop("features", None)  # data, which may be part of the caller's graph
+    options = copy.deepcopy(given | {"terms": as_terms(given.get("terms", ()))})
+    published = options.get("preset") == "paper"
+    if not published and "prior" not in options and overflows_unit_prior(network):
+        options.setdefault("prior_scale", "learn")
+    has_activity = Activity in map(type, options["terms"])
+    if _switch("activity", options.pop("activity", None), published) and not has_activity:
+        options["terms"].insert(0, Activity())
+    options.setdefault("pairs", "auto")
+    options.setdefault("min_degree", 0 if published else smallest_degree(network))
+    return LatentSpaceModel(network, features=features, **options)
+
+
+def _switch(name: str, value: Any, off_by_default: Any) -> bool:
     if value not in (None, True, False):
         raise InputError(f"{name} must be true or false, not {value!r}.")
-    return not published if value is None else bool(value)
+    return not off_by_default if value is None else bool(value)

@@ -1,159 +1,28 @@
-"""A fitted model, read through labelled tables."""
-
-from __future__ import annotations
+"""A fitted model, with the ways in and out of it."""
 
 import os
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from torchlsm.analysis import estimates, summary
-from torchlsm.analysis.arviz_export import to_arviz
-from torchlsm.analysis.centrality import centrality
-from torchlsm.analysis.clusters import Clustering, service_numbers
-from torchlsm.analysis.goodness import goodness_of_fit
-from torchlsm.analysis.links import missing_links
-from torchlsm.analysis.substitutes import substitutes
+from torchlsm.analysis.answers import Answers
+from torchlsm.archive import read_archive
 from torchlsm.data.edges import read_edges
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.tables import position_table
-from torchlsm.errors import InputError
-from torchlsm.inference.alignment import procrustes
+from torchlsm.devices import check_device
 from torchlsm.inference.placement import place_alters
-from torchlsm.inference.posterior import Posterior
-from torchlsm.inference.restarts import Search
-from torchlsm.model.module import LatentSpaceModel
-from torchlsm.model.options import check_whole
-from torchlsm.model.sampling import sample_networks
-
-MAX_TOP = 10_000  # rows of a ranked answer
+from torchlsm.migration import upgrade_fit
+from torchlsm.model.precision import full_precision
+from torchlsm.storage import KIND, save_fit, unpack_fit
 
 
-@dataclass(eq=False, repr=False)
-class Fit:
+class Fit(Answers):
     """``model``, ``elbo`` and ``trace`` are the variational result; the rest use ``posterior``."""
 
-    model: LatentSpaceModel
-    search: Search
-    posterior: Posterior
-    settings: dict[str, Any]
-    frame: tuple[np.ndarray, np.ndarray] | None = None  # rotation and shift, from `align`
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    @property
-    def network(self) -> EgoNetwork:
-        return self.model.network
-
-    @property
-    def elbo(self) -> float:
-        return float(self.trace[-1])
-
-    @property
-    def trace(self) -> np.ndarray:
-        """The ELBO of the best start after each iteration."""
-        return self.search.trace
-
-    @property
-    def converged(self) -> bool:
-        return self.search.converged
-
-    @property
-    def warnings(self) -> list[str]:
-        """Reasons for caution, in sentences; the summary ends with them."""
-        return summary.cautions(self)
-
-    def summary(self) -> str:
-        return summary.summarise(self)
-
-    def restarts(self) -> pd.DataFrame:
-        """Each start's ELBO, and the Procrustes correlation of its ego map with the best."""
-        columns = {"elbo": self.search.elbos, "correlation": self.search.correlations}
-        return pd.DataFrame(columns).rename_axis("restart")
-
-    def positions(self) -> pd.DataFrame:
-        return position_table(self._cloud("z")[0], self.network.egos)
-
-    def alter_positions(self) -> pd.DataFrame:
-        return position_table(self._cloud("w")[0], self.network.alters)
-
-    def position_covariances(self) -> np.ndarray:
-        """(N, D, D), in the order and orientation of ``positions()``."""
-        return self._cloud("z")[1]
-
-    def alter_covariances(self) -> np.ndarray:
-        """(M, D, D), in the order and orientation of ``alter_positions()``."""
-        return self._cloud("w")[1]
-
-    def coefficients(self) -> pd.DataFrame:
-        """Mean, standard deviation and 95% interval of the intercepts and covariate effects."""
-        return estimates.coefficients(self.posterior)
-
-    def distances(self, pairs: Any = None) -> pd.DataFrame:
-        """Latent distances with 95% intervals, for (label, label) rows or for all ego pairs."""
-        return estimates.distances(self.posterior, pairs)
-
-    def link_probabilities(self, pairs: Any = None) -> Any:
-        """The chance of a tie: the N × N table (row to column), or a Series with one per pair."""
-        if pairs is None:
-            return estimates.link_table(self.posterior)
-        return estimates.link_probabilities(self.posterior, pairs)
-
-    def centrality(self) -> pd.DataFrame:
-        """Each ego's root mean squared distance to the others, most central (smallest) first."""
-        return centrality(self.posterior)
-
-    def clusters(self) -> pd.DataFrame:
-        """Each ego's ``cluster``, from 1, and the share of posterior draws that leave it there."""
-        return self._clustering.table()
-
-    def co_clustering(self) -> pd.DataFrame:
-        """N × N: the share of posterior draws in which two egos are in one cluster."""
-        return self._clustering.together()
-
-    def cluster_agreement(self, attribute: Any) -> pd.DataFrame:
-        """The adjusted Rand index of the clusters with a Series or dict by label."""
-        return self._clustering.agreement(attribute)
-
-    def substitutes(self, top: int = 20) -> pd.DataFrame:
-        """The pairs of egos, tied or not, most likely to hold one place in the network."""
-        check_whole("top", top, 1, MAX_TOP)
-        return substitutes(self.posterior, top)
-
-    def missing_links(self, top: int = 20, kind: str | None = None) -> pd.DataFrame:
-        """The likeliest ties that the data lack; ``kind`` keeps to ``"ego"`` or ``"alter"``."""
-        check_whole("top", top, 1, MAX_TOP)
-        return missing_links(self.posterior, top, kind)
-
-    def bridges(self, top: int = 20) -> pd.DataFrame:
-        """The alters that join the most pairs of egos from different clusters."""
-        check_whole("top", top, 1, MAX_TOP)
-        return self._clustering.bridges(top)
-
-    def service_numbers(self) -> pd.DataFrame:
-        """Alters that are probably not people, with the number and share of egos tied to each."""
-        return service_numbers(self.network)
-
-    def sample(self, n: int = 1, seed: int = 0) -> list[EgoNetwork]:
-        """``n`` posterior-predictive networks."""
-        return list(self._networks(n, seed))
-
-    def goodness_of_fit(self, draws: int = 200, seed: int = 0) -> pd.DataFrame:
-        """Network statistics beside those of ``draws`` posterior-predictive networks."""
-        networks = self._networks(draws, seed)
-        return goodness_of_fit(self.network, networks, counts=not self.model.family.binary)
-
-    def cross_check(self, steps: int = 600, seed: int = 0) -> pd.DataFrame:
-        """Run Pyro's SVI with the exact likelihood on a copy, and compare it with this fit."""
-        from torchlsm.analysis.cross_check import cross_check
-
-        return cross_check(self.model, steps, seed)
-
+    @full_precision
     def place_alters(self, ties: Any, **reading: Any) -> pd.DataFrame:
         """Positions on this map, and their standard deviations, for alters that it lacks.
 
@@ -166,25 +35,8 @@ class Fit:
         spreads = position_table(np.sqrt(covariances.diagonal(0, 1, 2)), ties.alters)
         return position_table(centres, ties.alters).join(spreads.add_suffix("_sd"))
 
-    def to_arviz(self) -> Any:
-        """Draws of the coefficients, ego positions (aligned to the map) and effects, by label."""
-        return to_arviz(self.posterior, self._cloud("z")[0])
-
-    def align(self, target: Fit | pd.DataFrame) -> Fit:
-        """This fit with its map turned and shifted onto another's, matching egos by label."""
-        wanted = target.positions() if isinstance(target, Fit) else target.rename(index=str)
-        own = replace(self, frame=None).positions()
-        shared = own.index.intersection(wanted.index)
-        if wanted.shape[1] != own.shape[1] or len(shared) < 2:
-            raise InputError("Maps to be aligned need equal dimensions and two egos in common.")
-        clouds = (torch.tensor(table.loc[shared].to_numpy(float)) for table in (own, wanted))
-        rotation, shift = procrustes(*clouds)
-        return replace(self, frame=(rotation.numpy(), shift.numpy()))
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one file, replacing it atomically. ``torchlsm.load`` opens it."""
-        from torchlsm.storage import save_fit
-
         save_fit(self, path)
 
     def report(self, path: str | os.PathLike[str], colour: Any = None) -> None:
@@ -192,25 +44,22 @@ class Fit:
 
         ``colour`` is an attribute for the map: a Series or a dict, by label.
         """
-        from torchlsm.report.page import write_report
+        from torchlsm.report.page import write_report  # Matplotlib is slow to import
 
         write_report(self, path, colour)
 
-    @cached_property
-    def _clustering(self) -> Clustering:
-        return Clustering.of(self.posterior)
 
-    def _cloud(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        return self._framed(*self.posterior.positions(name))
+def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", **own: Any) -> Any:
+    """Open a saved :class:`Fit` or :class:`MindTheGap`.
 
-    def _framed(self, *cloud: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
-        centres, covariances = (part.cpu().numpy() for part in cloud)
-        if self.frame is None:
-            return centres, covariances.copy()
-        rotation, shift = self.frame
-        return centres @ rotation + shift, rotation.T @ covariances @ rotation
+    A file holds no code, so a fit with the user's own ``terms``, ``family``, ``geometry``,
+    ``prior`` or ``encoder`` (and ``features``) needs new instances of them under those keywords,
+    and a fit of a subclass needs a new one as ``model``. Their weights are restored.
+    """
+    check_device(device)
+    kind, version, content = read_archive(path)
+    if kind != KIND:
+        from torchlsm.gap.module import MindTheGap  # slow to import, and seldom needed
 
-    def _networks(self, n: int, seed: int) -> Any:
-        check_whole("The number of networks", n, 1)
-        generator = self.model.generator(seed)
-        return sample_networks(self.model, self.posterior.states(n, generator, True), generator)
+        return MindTheGap.from_archive(content, device)
+    return Fit(*unpack_fit(upgrade_fit(content) if version == 1 else content, path, device, own))

@@ -11,18 +11,16 @@ from torchlsm.config import Config
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.node_table import read_node_table
 from torchlsm.data.wording import examples
-from torchlsm.errors import InputError
+from torchlsm.errors import InputError, check_whole
 from torchlsm.flags import as_flags
 from torchlsm.gap.description import Description
 from torchlsm.gap.module import MindTheGap
 from torchlsm.gap.table import as_table
-from torchlsm.model.options import check_whole
 from torchlsm.plots.canvas import as_png
 from torchlsm.plots.segments import check_alters, segment_positions, segment_rules
 from torchlsm.report.folder import updating
 from torchlsm.report.spreadsheets import write_csv
-from torchlsm.result import Fit
-from torchlsm.storage import load
+from torchlsm.result import Fit, load
 
 # A folder of its own, since some names are also those of the outputs of a fit.
 SUBFOLDER = "segments"

@@ -1,122 +1,153 @@
-"""Saving and loading fits."""
-
-from __future__ import annotations
+"""A fit as the content of an archive, in public terms; docs/format.md describes it."""
 
 import copy
-import os
 from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
-from torch import nn
 
-from torchlsm.archive import read_archive, write_archive
+from torchlsm.analysis.answers import Answers
+from torchlsm.archive import write_archive
 from torchlsm.data.network import EgoNetwork, Ties
-from torchlsm.devices import check_device
+from torchlsm.distributed import digest
 from torchlsm.errors import InputError
-from torchlsm.gap import module as gap
-from torchlsm.inference.local import LocalPosterior
+from torchlsm.inference.plan import Plan
 from torchlsm.inference.posterior import Posterior
-from torchlsm.inference.restarts import Search
-from torchlsm.inference.sampled import IntegratedPosterior, LaplacePosterior, SampledPosterior
-from torchlsm.model import covariates  # noqa: F401  (defining a term registers it)
+from torchlsm.inference.search import Search
+from torchlsm.migration import complete_posterior_
+from torchlsm.model.covariates import Homophily, NodeCovariate, PairCovariate, SharedAlters
 from torchlsm.model.families import FAMILIES
-from torchlsm.model.module import LatentSpaceModel
-from torchlsm.model.terms import BuiltInTerm
-from torchlsm.model.user_terms import Term
-from torchlsm.result import Fit
+from torchlsm.model.geometries import GEOMETRIES
+from torchlsm.model.priors import Gaussian, Given, Mixture
+from torchlsm.model.terms import Activity, Recipe, Slope
+from torchlsm.module import LatentSpaceModel
 
-_KIND = "latent space fit"
-_FAMILIES = {family.__name__: name for name, family in FAMILIES.items()}
-_POSTERIORS = Posterior, SampledPosterior, IntegratedPosterior, LaplacePosterior, LocalPosterior
+KIND = "latent space fit"
+_BUILT_IN: dict[str, dict[str, Any]] = {
+    "family": FAMILIES,
+    "geometry": GEOMETRIES,
+    "prior": {"mixture": Mixture},
+    "encoder": {},
+    "terms": {
+        "activity": Activity,
+        "slope": Slope,
+        "shared_alters": SharedAlters,
+        "pair_covariate": PairCovariate,
+        "node_covariate": NodeCovariate,
+        "homophily": Homophily,
+    },
+}
+_GUIDE_PARTS = {"mean": "mean", "raw_scale": "log_scale"}  # by their names in the module
+_STREAM = "stream._extra_state"
 
 
-def save_fit(fit: Fit, path: str | os.PathLike[str]) -> None:
-    model = fit.model
+def save_fit(fit: Answers, path: Any) -> None:
+    model, weights = fit.model, fit.model.state_dict()
+    parts = {
+        "family": model.family,
+        "geometry": model.geometry,
+        "prior": None if isinstance(model.prior, Gaussian) else model.prior,
+        "encoder": model.encoder and model.encoder.module,
+    }
+    guide: dict[str, dict[str, Any]] = {}
+    for key in [key for key in weights if key.startswith("latents.")]:
+        _, name, part = key.split(".")
+        guide.setdefault(name, {})[_GUIDE_PARTS[part]] = weights.pop(key)
     content = {
         "network": _pack_network(fit.network),
-        "options": asdict(model.options),
-        "family": type(model.family).__name__,
-        "terms": [_pack_term(term) for term in model.terms],
-        "encoder": model.encoder and type(model.encoder.module).__name__,
-        "parameters": model.state_dict(),
+        "model": {role: _describe(role, part) for role, part in parts.items()}
+        | {
+            "options": asdict(model.options),
+            "dtype": str(model.like.dtype).removeprefix("torch."),
+            "terms": [_describe("terms", term) for term in model.terms],
+            "subclass": None if type(model) is LatentSpaceModel else type(model).__name__,
+            "random_state": weights.pop(_STREAM).tolist(),
+        },
+        "guide": guide,
+        "weights": weights,
         "search": asdict(fit.search),
-        "posterior": _pack_posterior(fit.posterior),
+        "posterior": {one.name: getattr(fit.posterior, one.name) for one in fields(Posterior)[1:]},
         "settings": fit.settings,
         "frame": fit.frame,
     }
-    write_archive(path, _KIND, content)
+    write_archive(path, KIND, content)
 
 
-def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", **own: Any) -> Any:
-    """Open a saved :class:`Fit` or :class:`MindTheGap`.
+def unpack_fit(content: dict[str, Any], path: Any, device: Any, own: dict[str, Any]) -> tuple:
+    """The fields of a fit. ``own`` holds new instances of the user's own parts."""
 
-    A file holds no code, so a fit with the user's own ``terms``, ``family`` or ``encoder`` (and
-    ``features``) needs new instances of them under those keywords. Their weights are restored.
-    """
-    check_device(device)
-    kind, content = read_archive(path)
-    if kind == gap.KIND:
-        return gap.MindTheGap.from_archive(content, device)
-    own = copy.deepcopy(own)
-    user_terms = [term for term in own.pop("terms", ()) if isinstance(term, Term)]
-    needed = {
-        "terms": [term["class"] for term in content["terms"] if "settings" not in term],
-        "family": [content["family"]] * (content["family"] not in _FAMILIES),
-        "encoder": [content["encoder"]] * (content["encoder"] is not None),
-    }
-    given = {"terms": user_terms} | {
-        key: [own[key]] if key in own else [] for key in ("family", "encoder")
-    }
-    for keyword, classes in needed.items():
-        if classes != [type(one).__name__ for one in given[keyword]]:
-            raise InputError(
-                f"{path} was fitted with {', '.join(classes) or 'none'} as your own {keyword}; "
-                f"open it with the same in load(path, {keyword}=...)."
-            )
-    terms = [
-        BuiltInTerm.by_name[term["class"]].from_settings(term["settings"])
-        if "settings" in term
-        else user_terms.pop(0)
-        for term in content["terms"]
-    ]
-    own.setdefault("family", _FAMILIES.get(content["family"]))
-    model = LatentSpaceModel(
-        _unpack_network(content["network"]), terms=terms, **own, **content["options"]
-    )
-    model.eval()
-    parameters = {name: torch.from_numpy(array) for name, array in content["parameters"].items()}
-    model.to(device, parameters["_factors.alpha.mean"].dtype).load_state_dict(parameters)
-    model.update_prior_scale_()
-    frame = content["frame"] and tuple(content["frame"])
-    posterior = _unpack_posterior(model, content["posterior"])
-    return Fit(model, Search(**content["search"]), posterior, content["settings"], frame)
-
-
-def _pack_posterior(posterior: Posterior) -> dict[str, Any]:
-    saved = {field.name: getattr(posterior, field.name) for field in fields(posterior)[1:]}
-    return {"class": type(posterior).__name__, "fields": saved}
-
-
-def _unpack_posterior(model: LatentSpaceModel, packed: dict[str, Any]) -> Posterior:
     def tensors(value: Any) -> Any:
         if isinstance(value, dict):
             return {name: tensors(part) for name, part in value.items()}
-        if isinstance(value, list):
-            return tuple(map(tensors, value))
-        if isinstance(value, np.ndarray):
-            return torch.as_tensor(value, device=model.alpha.mean.device)
-        return value
+        return torch.as_tensor(value, device=device) if isinstance(value, np.ndarray) else value
 
-    classes = {one.__name__: one for one in _POSTERIORS}
-    return classes[packed["class"]](model, **tensors(packed["fields"]))
+    described = content["model"]
+    model = _rebuild(_unpack_network(content["network"]), described, path, own).eval()
+    state = content["weights"] | {_STREAM: np.array(described["random_state"])}
+    for name, stored in content["guide"].items():
+        present = {part: public for part, public in _GUIDE_PARTS.items() if public in stored}
+        state |= {f"latents.{name}.{part}": stored[public] for part, public in present.items()}
+    try:
+        model.to(device, getattr(torch, described["dtype"])).load_state_dict(tensors(state))
+    except RuntimeError as error:
+        raise InputError(f"The weights in {path} do not fit the parts given: {error}") from None
+    posterior = Posterior(model, **tensors(content["posterior"]))
+    complete_posterior_(posterior)
+    search = Search(**content["search"] | {"plan": Plan(**content["search"]["plan"])})
+    return (
+        model,
+        search,
+        posterior,
+        content["settings"],
+        content["frame"] and tuple(content["frame"]),
+    )
 
 
-def _pack_term(term: nn.Module) -> dict[str, Any]:
-    settings = {"settings": term.settings()} if isinstance(term, BuiltInTerm) else {}
-    return {"class": type(term).__name__} | settings
+def _describe(role: str, part: Any) -> dict[str, Any] | None:
+    if part is None:
+        return None
+    for name, built_in in _BUILT_IN[role].items():
+        if type(part) is built_in:
+            has_settings = isinstance(part, Recipe | Mixture)
+            return {"name": name} | ({"settings": part.settings()} if has_settings else {})
+    return {"own": type(part.distribution if isinstance(part, Given) else part).__name__}
+
+
+def _rebuild(network: EgoNetwork, described: dict[str, Any], path: Any, own: Any) -> Any:
+    own = copy.deepcopy(own)
+    if described["subclass"] or "model" in own:
+        model = own.get("model")
+        name = described["subclass"] or LatentSpaceModel.__name__
+        if type(model).__name__ != name or digest(model.network) != digest(network):
+            raise InputError(
+                f"{path} is a fit of your own {name}; open it with a new one, built on the same "
+                "network, in load(path, model=...)."
+            )
+        return model
+    parts: dict[str, Any] = {}
+    for role, built_in in _BUILT_IN.items():
+        is_list = role == "terms"
+        wanted = described[role] if is_list else [described[role]] * bool(described[role])
+        offered = own.get(role, ()) if is_list else [own[role]] if role in own else []
+        given = [one for one in offered if not isinstance(one, (str, *built_in.values()))]
+        needed = [one["own"] for one in wanted if "own" in one]
+        if needed != [type(one).__name__ for one in given]:
+            raise InputError(
+                f"{path} was fitted with {', '.join(needed) or 'none'} as your own {role}; "
+                f"open it with the same in load(path, {role}=...)."
+            )
+        made = [given.pop(0) if "own" in one else _make(built_in, **one) for one in wanted]
+        parts[role] = made if is_list else made[0] if made else None
+    if parts["encoder"] is not None:
+        parts["encoder"].to(getattr(torch, described["dtype"]))
+    return LatentSpaceModel(network, features=own.get("features"), **parts, **described["options"])
+
+
+def _make(built_in: dict[str, Any], name: str, settings: dict[str, Any] | None = None) -> Any:
+    kind = built_in[name]
+    return kind.from_settings(settings) if issubclass(kind, Recipe) else kind(**settings or {})
 
 
 def _pack_network(network: EgoNetwork) -> dict[str, Any]:

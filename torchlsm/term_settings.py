@@ -11,7 +11,7 @@ from torchlsm.data.node_table import read_node_table
 from torchlsm.data.spellings import respell
 from torchlsm.errors import InputError
 from torchlsm.model.covariates import Homophily, NodeCovariate, PairCovariate, SharedAlters
-from torchlsm.model.terms import BuiltInTerm
+from torchlsm.model.terms import Recipe
 
 # The keys of the [terms] table. Most list columns of the node table.
 TERM_KEYS: dict[str, Any] = {
@@ -60,8 +60,8 @@ class Attributes:
         return self.nodes[name if name in found else found[0]]
 
 
-def make_terms(settings: Mapping[str, Any], attributes: Attributes) -> list[BuiltInTerm]:
-    terms: list[BuiltInTerm] = [SharedAlters()] if settings.get("shared_alters") else []
+def make_terms(settings: Mapping[str, Any], attributes: Attributes) -> list[Recipe]:
+    terms: list[Recipe] = [SharedAlters()] if settings.get("shared_alters") else []
     terms += [PairCovariate(name, table) for name, table in attributes.pairs]
     for key, role in _ROLES.items():
         for values in map(attributes.column, settings.get(key, ())):

@@ -1,6 +1,7 @@
-"""Cross-validation: how well models predict ego–ego pairs that they were not shown."""
+"""Cross-validation: how well models predict pairs that they were not shown."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -8,16 +9,26 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torchlsm.data.network import EGO_BLOCK, EgoNetwork
+from torchlsm.data.network import EgoNetwork
 from torchlsm.distributed import digest, share
-from torchlsm.errors import InputError
+from torchlsm.errors import InputError, check_seed, check_whole
 from torchlsm.fitting import fit
-from torchlsm.model.module import check_network
-from torchlsm.model.options import check_seed, check_whole
+from torchlsm.model.joint import check_network
 from torchlsm.progress import Progress
 
 MAX_PAIRS = 1_000_000  # a larger network is tested on a uniform sample of this many pairs
-_COMPARED = ("dim", "family", "preset", "activity", "calibrate", "prior_scale", "terms")
+_COMPARED = (
+    "dim",
+    "family",
+    "geometry",
+    "prior",
+    "method",
+    "preset",
+    "activity",
+    "calibrate",
+    "prior_scale",
+    "terms",
+)
 
 
 class CrossValidation(pd.DataFrame):
@@ -33,13 +44,17 @@ def cross_validate(
     *,
     seed: int = 0,
     progress: bool | None = None,
-    distributed: bool = True,
+    distributed: bool | None = None,
     **options: Any,
 ) -> CrossValidation:
     """Hide each fold of the ego–ego pairs in turn, refit, and score the hidden pairs.
 
-    ``options`` go to :func:`fit`. A list for ``dim``, ``family``, ``preset``, ``activity``,
-    ``calibrate`` or ``prior_scale``, or a list of lists for ``terms``, compares every combination.
+    A two-mode network is tested on its pairs from ego to alter, and the last tie of each alter is
+    never hidden, since an alter without one would not be in the data.
+
+    ``options`` go to :func:`fit`. A list for ``dim``, ``family``, ``geometry``, ``prior``,
+    ``method``, ``preset``, ``activity``, ``calibrate`` or ``prior_scale``, or a list of lists for
+    ``terms``, compares every combination.
     The result has each model's AUC, average precision and log-loss (means over folds, with their
     standard errors), and the same ranks for scores that need no model.
     """
@@ -69,7 +84,12 @@ def cross_validate(
                 tick()
         return tables
 
-    tables = share(predict, len(jobs), lambda: digest(network, seed, *models), distributed)
+    tables = share(
+        predict,
+        len(jobs),
+        lambda: digest(network, seed, models.keys(), _plain(options)),
+        distributed,
+    )
     predictions = pd.concat(tables, ignore_index=True)
     predictions["is_probability"] = predictions["model"].isin(models)
     by_fold = predictions.groupby(["model", "fold"], sort=False)[["tie", "score", "is_probability"]]
@@ -82,22 +102,40 @@ def cross_validate(
 
 
 def _split(network: EgoNetwork, folds: int, seed: int) -> pd.DataFrame:
-    """The observed ego pairs, in folds that each hold an equal share of the ties."""
-    rng, n, ties = np.random.default_rng(seed), len(network.egos), network.blocks[EGO_BLOCK]
-    source, target = np.divmod(rng.choice(n * n, min(n * n, 2 * MAX_PAIRS), replace=False), n)
-    kept = (source != target if network.directed else source < target) & ~ties.hidden[
-        source, target
-    ]
+    """The observed pairs of the first block, in folds that each hold an equal share of the ties."""
+    rng, ties = np.random.default_rng(seed), next(iter(network.blocks.values()))
+    n, m = ties.counts.shape
+    source, target = np.divmod(rng.choice(n * m, min(n * m, 2 * MAX_PAIRS), replace=False), m)
+    if network.two_mode:
+        kept = source != _anchors(network, rng)[target]
+    else:
+        kept = source != target if network.directed else source < target
+    kept &= ~ties.hidden[source, target]
     source, target = source[kept][:MAX_PAIRS], target[kept][:MAX_PAIRS]
     tie = ties.counts[source, target] > 0 if len(source) else np.zeros(0, bool)
     if min(tie.sum(), (~tie).sum()) < folds:
         raise InputError(
-            f"{folds} folds need at least {folds} tied and {folds} untied ego pairs to test on; "
+            f"{folds} folds need at least {folds} tied and {folds} untied "
+            f"{'ego–alter' if network.two_mode else 'ego'} pairs to test on; "
             f"there are {tie.sum()} and {(~tie).sum()}."
         )
-    egos = np.array(network.egos, dtype=object)
-    table = pd.DataFrame({"source": egos[source], "target": egos[target], "tie": tie})
+    labels, target = network.labels.to_numpy(), target + n * network.two_mode
+    table = pd.DataFrame({"source": labels[source], "target": labels[target], "tie": tie})
     return table.sort_values("tie", kind="stable").assign(fold=np.arange(len(table)) % folds)
+
+
+def _anchors(network: EgoNetwork, rng: np.random.Generator) -> np.ndarray:
+    """For each alter, one of its egos at random."""
+    weights = network.contacts.astype(float)
+    weights.data = 1 + rng.random(weights.nnz)
+    return weights.argmax(axis=0)
+
+
+def _plain(options: dict[str, Any]) -> list[Any]:
+    """Without the memory addresses that differ from process to process."""
+    return [
+        (name, re.sub(r" at 0x\w+", "", repr(value))) for name, value in sorted(options.items())
+    ]
 
 
 def _combinations(options: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -120,7 +158,15 @@ def _combinations(options: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _model_free_scores(network: EgoNetwork, ends: pd.DataFrame) -> dict[str, np.ndarray]:
-    _, source, target = network.locate(ends)[EGO_BLOCK]
+    _, source, target = next(iter(network.locate(ends).values()))
+    if network.two_mode:
+        ties = network.contacts
+        shared = ties @ ties.T
+        shared.setdiag(0)
+        return {
+            "paths of three ties": shared[source].multiply(ties.T.tocsr()[target]).sum(axis=1),
+            "degree product": ties.sum(axis=1)[source] * network.alter_degrees[target],
+        }
 
     def overlap(ties: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         degree = ties.sum(axis=1)

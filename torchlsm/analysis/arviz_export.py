@@ -4,13 +4,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torchlsm.errors import InputError
 from torchlsm.inference.alignment import procrustes
 from torchlsm.inference.posterior import Posterior
 from torchlsm.limits import check_dense
+from torchlsm.model.block import Block
+from torchlsm.model.tensors import Values, joined
+
+_MOST_LOG_LIKELIHOODS = 20_000_000
 
 
+@torch.no_grad()
 def to_arviz(posterior: Posterior, positions: np.ndarray) -> Any:
     """Everything but the alters, with each draw of ``z`` aligned to ``positions``."""
     try:
@@ -18,27 +24,41 @@ def to_arviz(posterior: Posterior, positions: np.ndarray) -> Any:
     except ImportError:
         raise InputError("to_arviz needs ArviZ: install torchlsm with its [arviz] extra.") from None
 
-    model = posterior.model
+    model, egos = posterior.model, list(posterior.model.network.egos)
     check_dense(100 * positions.size, "Draws of every position", "use position_covariances()")
-    batches = list(posterior.summary_states(alters=False))
-    values = {name: torch.cat([batch[name] for batch in batches]).cpu() for name in batches[0]}
-    rotation, shift = procrustes(values["z"], torch.tensor(positions).to(values["z"]))
-    coefficients = model.coefficients
+    values, coefficients = joined(list(posterior.summary_states(alters=False))), model.coefficients
+    # The map may have been turned by `align`, whatever the geometry allows.
+    centre = posterior.centre()["z"]
+    rotation, shift = procrustes(values["z"], centre, *model.geometry.symmetries(centre))
+    turn, move = procrustes(centre, centre.new_tensor(positions))
     draws = dict(zip(coefficients.labels, coefficients.of(values).T, strict=True))
-    for name, value in (values | {"z": values["z"] @ rotation + shift}).items():
-        if name not in coefficients.factors:
+    # A prior's own unknowns lie in the frame of each draw, and not in that of the map.
+    skipped = *coefficients.factors, *model.prior.unknowns(1)
+    for name, value in (values | {"z": (values["z"] @ rotation + shift) @ turn + move}).items():
+        if name not in skipped and (not posterior.draws or (value != value[:1]).any()):
             draws[name] = value
-    by_chain = {
-        name: value.unflatten(0, (-1, posterior.chain_count)).transpose(0, 1).numpy()
-        for name, value in draws.items()
-    }
-    labels: dict[str, Any] = {
-        "coords": {
-            "ego": list(model.network.egos),
-            "axis": [f"z{axis + 1}" for axis in range(positions.shape[1])],
-        },
-        "dims": {name: ["ego", "axis"][: value.ndim - 1] for name, value in draws.items()},
-    }
+    coords = {"ego": egos, "axis": [f"z{axis + 1}" for axis in range(positions.shape[1])]}
+    dims = {name: ["ego", "axis"][: value.ndim - 1] for name, value in draws.items()}
+    groups = {"posterior": draws}
+    for block in model.ego_blocks:
+        if len(values["z"]) * block.pairs.size <= _MOST_LOG_LIKELIHOODS:
+            ends, log_likelihood = _pointwise(block, values)
+            coords["pair"] = [f"{egos[i]} – {egos[j]}" for i, j in ends.tolist()]
+            groups["log_likelihood"], dims["ego_ties"] = {"ego_ties": log_likelihood}, ["pair"]
+
+    def by_chain(value: Tensor) -> np.ndarray:
+        return value.unflatten(0, (-1, posterior.n_chains)).transpose(0, 1).cpu().numpy()
+
+    arrays: Any = {key: {k: by_chain(v) for k, v in group.items()} for key, group in groups.items()}
     if arviz.__version__.startswith("0."):  # the last series for Python 3.11
-        return arviz.from_dict(posterior=by_chain, **labels)
-    return arviz.from_dict({"posterior": by_chain}, **labels)
+        return arviz.from_dict(**arrays, coords=coords, dims=dims)
+    return arviz.from_dict(arrays, coords=coords, dims=dims)
+
+
+def _pointwise(block: Block, values: Values) -> tuple[Tensor, Tensor]:
+    """The observed pairs (P, 2), and the log-likelihood of each in each draw."""
+    pairs, eta = block.pairs, block.predictor(values)
+    ends = pairs.counted(slice(0, pairs.n_columns)).nonzero()
+    row, column = ends.T[:, None]
+    counts = pairs.dense_counts()[row, column]
+    return ends, block.family.log_prob(eta(row, column), counts, **eta.parameters)[:, 0]

@@ -1,67 +1,62 @@
-"""The variational fit beside Pyro's SVI, which needs no Jensen bound."""
+"""The paper's EM beside Pyro's SVI, which needs no Jensen bound."""
 
 import copy
-from dataclasses import replace
 
 import pandas as pd
 import torch
-from pyro.infer import Trace_ELBO
 from torch import Tensor
 
+from torchlsm.errors import check_whole
+from torchlsm.inference.ascent import assign_, trainable
+from torchlsm.inference.plan import choose_sums_
+from torchlsm.inference.search import climb
 from torchlsm.limits import check_dense
-from torchlsm.model.module import LatentSpaceModel
-from torchlsm.model.options import check_whole
+from torchlsm.model.joint import JointModel
+from torchlsm.model.tensors import Stream, as_batch, means, member
 
-_FIRST_RATE, _LAST_RATE = 0.03, 0.001
-_ELBO_DRAWS = 20
 _MAX_CELLS = 5_000_000
+_DISTURBANCE = 0.1  # enough that each method must find its own optimum, and not another mode
 
 
-def cross_check(model: LatentSpaceModel, steps: int, seed: int) -> pd.DataFrame:
+def cross_check(model: JointModel, steps: int, seed: int) -> pd.DataFrame:
     """One row per quantity: its mean under each method, their largest gap and their correlation.
 
-    Distances and link probabilities are those of all ego pairs, at the variational means.
+    Distances and link probabilities are those of the first block, at the variational means.
+    Where EM has no closed form, Adam takes its place.
     """
     check_whole("steps", steps, 1)
     cells = len(model.network.egos) * len(model.network.labels)
     check_dense(cells, "Each step of the cross-check", "check a part of the network", _MAX_CELLS)
-    twin = copy.deepcopy(model)
-    twin.options = replace(twin.options, min_degree=0)  # the bound ignores selection, too
-    loss, device = Trace_ELBO(), model.alpha.mean.device
-    optimiser = torch.optim.Adam(twin.parameters(), _FIRST_RATE)
-    decay = (_LAST_RATE / _FIRST_RATE) ** (1 / steps)
-    schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, decay)
-    # Pyro draws from the global generators, so they are put back afterwards.
-    with torch.random.fork_rng([] if device.type == "cpu" else None), torch.enable_grad():
-        torch.manual_seed(seed)
-        for _ in range(steps):
-            optimiser.zero_grad()
-            loss.differentiable_loss(twin.pyro_model, twin.pyro_guide).backward()
-            optimiser.step()
-            schedule.step()
-        exact_elbo = -Trace_ELBO(_ELBO_DRAWS).loss(twin.pyro_model, twin.pyro_guide)
-    with torch.no_grad():
-        ours, theirs = _quantities(model), _quantities(twin)
-        ours["elbo"] = model.elbo()
-        theirs["elbo"] = ours["elbo"].new_tensor(exact_elbo)
+    generator, start = model.generator(seed), {}
+    for name, part in trainable(model).items():
+        noise = torch.empty_like(part).normal_(generator=generator)
+        start[name] = part.detach() + _DISTURBANCE * noise * name.startswith("latents.")
+    results = {}
+    for method in ("em" if model.has_closed_form else "adam", "svi"):
+        twin = copy.deepcopy(model)
+        twin.stream = Stream(seed)
+        choose_sums_(twin, "tiles")
+        found, ascent = climb(method, twin, as_batch(start), 0.0, steps, lambda: None)
+        assign_(twin, member(found, 0))
+        results[method] = _quantities(twin) | {"elbo": ascent.value}
+    ours, theirs = results.values()
     rows = {name: _compare(ours[name], theirs[name]) for name in ours}
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("quantity")
+    columns = [*results, "largest_difference", "correlation"]
+    return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("quantity")
 
 
-def _quantities(model: LatentSpaceModel) -> dict[str, Tensor]:
-    means, block = model.moments().mean, model.blocks[0]
-    chances = block.tie_probability(block.predictor(means), means)
-    return dict(zip(model.coefficients.labels, model.coefficients.of(means), strict=True)) | {
-        "distances": torch.pdist(means["z"]),
-        "link_probabilities": chances[block.pairs.unhidden().mask()],
+@torch.no_grad()
+def _quantities(model: JointModel) -> dict[str, Tensor]:
+    centre, block = means(model.belief()), model.blocks[0]
+    eta, egos = block.predictor(centre), centre["z"]
+    first, second = torch.triu_indices(len(egos), len(egos), 1, device=egos.device)
+    chances = [eta.probability(tile[None])[0][tile.isfinite()] for _, tile in eta.tiles()]
+    return dict(zip(model.coefficients.labels, model.coefficients.of(centre), strict=True)) | {
+        "distances": model.geometry.distance(egos[first], egos[second]),
+        "link_probabilities": torch.cat(chances),
     }
 
 
-def _compare(ours: Tensor, theirs: Tensor) -> dict[str, float]:
+def _compare(ours: Tensor, theirs: Tensor) -> list[float]:
     both = pd.DataFrame(torch.stack([ours.flatten(), theirs.flatten()], 1).cpu().numpy())
-    return {
-        "em": both[0].mean(),
-        "svi": both[1].mean(),
-        "largest_difference": (both[1] - both[0]).abs().max(),
-        "correlation": both.corr().iloc[0, 1],
-    }
+    return [*both.mean(), (both[1] - both[0]).abs().max(), both.corr().iloc[0, 1]]

@@ -1,6 +1,8 @@
 """Coefficients, distances and link probabilities, summarised over the posterior."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,17 +12,17 @@ from torch import Tensor
 
 from torchlsm.data.network import EGO_BLOCK
 from torchlsm.inference.posterior import Posterior
-from torchlsm.inference.sampled import DrawnPosterior
 from torchlsm.limits import check_dense
-from torchlsm.model.block import Block, Moments
-from torchlsm.pairs.tiles import tile_arguments
+from torchlsm.model.block import Block
+from torchlsm.model.geometries import Radial
+from torchlsm.model.tensors import Values
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
 _NORMAL_95 = 1.959964
 _NUMBERS_AT_ONCE = 2**22
 
 Places = dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]
-PairQuantity = Callable[[Block, Moments, Tensor, Tensor], Tensor]
+PairQuantity = Callable[[Any, Values, Tensor, Tensor], Tensor]
 
 
 def ego_draws(posterior: Posterior) -> Iterator[np.ndarray]:
@@ -41,15 +43,25 @@ def summarise_draws(draws: Tensor) -> np.ndarray:
 
 def coefficients(posterior: Posterior) -> pd.DataFrame:
     model = posterior.model
-    if not isinstance(posterior, DrawnPosterior):
-        moments = posterior.moments()
-        mean = model.coefficients.of(moments.mean)
-        sd = model.coefficients.of(moments.spread, power=2).sqrt()
+    if posterior.draws:
+        values = summarise_draws(model.coefficients.of(posterior.draws))
+    else:
+        belief = posterior.belief()
+        mean, sd = model.coefficients.of(belief), model.coefficients.of(belief, True).sqrt()
         table = torch.stack([mean, sd, mean - _NORMAL_95 * sd, mean + _NORMAL_95 * sd], 1)
         values = table.cpu().numpy()
-    else:
-        values = summarise_draws(model.coefficients.of(posterior.draws))
     return pd.DataFrame(values, pd.Index(model.coefficients.labels, name="term"), COLUMNS)
+
+
+def scales(posterior: Posterior) -> pd.DataFrame:
+    """Every scalar unknown that is no coefficient. Without draws, each is a point estimate."""
+    centre, rows = posterior.centre(), {}
+    for name, value in centre.items():
+        if not value.ndim and name not in posterior.model.coefficients.factors:
+            drawn = posterior.draws.get(name, value.expand(2))
+            row = summarise_draws((drawn.exp() if "log_" in name else drawn)[:, None])[0]
+            rows[name.replace("log_", "")] = row if row[2] < row[3] else [row[0], *[np.nan] * 3]
+    return pd.DataFrame.from_dict(rows, "index", columns=COLUMNS).rename_axis("scale")
 
 
 def distances(posterior: Posterior, pairs: Any) -> pd.DataFrame:
@@ -58,10 +70,11 @@ def distances(posterior: Posterior, pairs: Any) -> pd.DataFrame:
         check_dense(len(egos) ** 2 * 10, "A table of all distances", "name the pairs that you need")
         pairs = egos[np.column_stack(np.triu_indices(len(egos), 1))]
 
-    def distance(block: Block, state: Moments, row: Tensor, column: Tensor) -> Tensor:
-        return (state.mean["z"][:, row] - state.mean[block.partner][:, column]).norm(dim=-1)
+    def distance(block: Block | None, state: Values, row: Tensor, column: Tensor) -> Tensor:
+        partners = state["z" if block is None else block.pairs.partner]
+        return posterior.model.geometry.distance(state["z"][:, row], partners[:, column])
 
-    return _pair_table(posterior, pairs, distance)
+    return _pair_table(posterior, pairs, distance, any_egos=True)
 
 
 def link_intervals(posterior: Posterior, pairs: Any) -> pd.DataFrame:
@@ -78,42 +91,60 @@ def link_probabilities(posterior: Posterior, pairs: Any) -> pd.Series:
 
 
 def average_probabilities(
-    posterior: Posterior, batches: Iterable[Moments], places: Places, size: int
+    posterior: Posterior, batches: Iterable[Values], places: Places, size: int
 ) -> np.ndarray:
     """The mean chance of a tie at ``places`` in a list of ``size`` pairs, and 0 elsewhere."""
     total, n = np.zeros(size), 0
-    for moments in batches:
-        n += len(moments.mean["z"])
-        for at, chances in _at_pairs(posterior, moments, places, _tie_probability):
+    for values in batches:
+        n += len(values["z"])
+        for at, chances in _at_pairs(posterior, values, places, _tie_probability):
             total[at] += chances.sum(0).cpu().numpy()
     return total / n
 
 
 @torch.no_grad()
 def link_table(posterior: Posterior) -> pd.DataFrame:
-    """Every ordered ego pair; the diagonal is 0, since nobody is tied to themselves."""
-    egos, block = pd.Index(posterior.model.network.egos, name="label"), posterior.model.blocks[0]
-    check_dense(len(egos) ** 2, "The table of link probabilities", "pass the pairs that you need")
-    total, n = posterior.model.alpha.mean.new_zeros(len(egos), len(egos)), 0
-    every_pair = block.pairs.unhidden()
-    for moments in posterior.averaged(alters=False):
-        n += len(moments.mean["z"])
-        for strip, eta in tile_arguments(every_pair, block.summand(moments)):
-            chances = block.tie_probability(eta, moments.mean)
-            total[: eta.shape[-2], strip] += chances.sum(0)
-    total = total + total.T if block.pairs.symmetric else total
-    return pd.DataFrame((total / n).cpu().numpy(), egos, egos)
+    """The first block, whole. A diagonal is 0, since nobody is tied to themselves."""
+    network, block = posterior.model.network, posterior.model.blocks[0]
+    pairs, partners = block.pairs, network.egos if block.pairs.within else network.alters
+    check_dense(
+        math.prod(pairs.shape), "The table of link probabilities", "pass the pairs that you need"
+    )
+    total, n = posterior.model.like.new_zeros(pairs.shape), 0
+    for values in posterior.averaged(alters=not pairs.within):
+        n, eta = n + len(values["z"]), block.predictor(values)
+        for strip, tile in eta.tiles(masked=False):
+            total[: tile.shape[-2], strip] += eta.probability(tile).sum(0)
+    if pairs.within:
+        total = (total.triu_() + total.T if pairs.symmetric else total).fill_diagonal_(0)
+    axes = (pd.Index(labels, name="label") for labels in (network.egos, partners))
+    return pd.DataFrame((total / n).cpu().numpy(), *axes)
 
 
-def _tie_probability(block: Block, moments: Moments, row: Tensor, column: Tensor) -> Tensor:
-    eta = block.summand(moments).argument(row[None], column[None])
-    return block.tie_probability(eta, moments.mean)[:, 0]
+@torch.no_grad()
+def fading(posterior: Posterior) -> list[float]:
+    """What is left of exp(η) in the first block at distances 1 and 2, if only distance matters."""
+    model, centre = posterior.model, posterior.centre()
+    if not isinstance(model.geometry, Radial):
+        return []
+    points = model.like.new_zeros(3, model.options.dim)
+    points[:, 0] = points.new_tensor([0, 1, 2])
+    block = replace(model.blocks[0], terms=[])
+    eta = block.predictor(centre | {"z": points, "w": points}).closeness(slice(1), slice(3))[0]
+    return (eta[1:] - eta[0]).exp().tolist()
 
 
-def _locate(posterior: Posterior, pairs: Any) -> tuple[pd.MultiIndex, dict[bool, Places]]:
+def _tie_probability(block: Block, values: Values, row: Tensor, column: Tensor) -> Tensor:
+    eta = block.predictor(values)
+    return eta.probability(eta(row[None], column[None]))[:, 0]
+
+
+def _locate(
+    posterior: Posterior, pairs: Any, any_egos: bool = False
+) -> tuple[pd.MultiIndex, dict[bool, Places]]:
     """The pairs as an index, and where they lie, split by whether they involve an alter."""
     table = pairs if isinstance(pairs, pd.DataFrame) else pd.DataFrame(list(pairs))
-    places = posterior.model.network.locate(table)
+    places = posterior.model.network.locate(table, any_egos)
     ends = table.astype(str).to_numpy().reshape(-1, 2).T
     index = pd.MultiIndex.from_arrays(ends, names=["source", "target"])
     split: dict[bool, Places] = {}
@@ -125,26 +156,28 @@ def _locate(posterior: Posterior, pairs: Any) -> tuple[pd.MultiIndex, dict[bool,
 
 @torch.no_grad()
 def _at_pairs(
-    posterior: Posterior, moments: Moments, places: Places, quantity: PairQuantity
+    posterior: Posterior, values: Values, places: Places, quantity: PairQuantity
 ) -> Iterator[tuple[np.ndarray, Tensor]]:
     """Positions in the list of pairs, with the quantity's (states, pairs) values there."""
-    egos = moments.mean["z"]
+    egos = values["z"]
     at_once = max(1, _NUMBERS_AT_ONCE // len(egos))
-    for block in posterior.model.blocks:
-        at, *ends = places.get(block.name, ((), (), ()))
+    blocks = {block.pairs.name: block for block in posterior.model.blocks}
+    for name, (at, *ends) in places.items():
         for start in range(0, len(at), at_once):
             part = slice(start, start + at_once)
             row, column = (torch.as_tensor(end[part], device=egos.device) for end in ends)
-            yield at[part], quantity(block, moments, row, column)
+            yield at[part], quantity(blocks.get(name), values, row, column)
 
 
-def _pair_table(posterior: Posterior, pairs: Any, quantity: PairQuantity) -> pd.DataFrame:
-    index, places = _locate(posterior, pairs)
+def _pair_table(
+    posterior: Posterior, pairs: Any, quantity: PairQuantity, any_egos: bool = False
+) -> pd.DataFrame:
+    index, places = _locate(posterior, pairs, any_egos)
     table = np.zeros((len(index), len(COLUMNS)))
     for alters, own in places.items():
         batches = []
         for values in posterior.summary_states(alters):
-            at, parts = zip(*_at_pairs(posterior, Moments(values), own, quantity), strict=True)
+            at, parts = zip(*_at_pairs(posterior, values, own, quantity), strict=True)
             batches.append(torch.cat(parts, 1).float().cpu())
         table[np.concatenate(at)] = summarise_draws(torch.cat(batches))
     return pd.DataFrame(table, index, COLUMNS)

@@ -9,10 +9,10 @@ from scipy.spatial import KDTree
 from torchlsm.analysis.estimates import link_intervals, link_probabilities
 from torchlsm.errors import InputError
 from torchlsm.inference.posterior import Posterior
-from torchlsm.inference.sampled import DrawnPosterior
 from torchlsm.limits import MAX_DENSE_CELLS
-from torchlsm.model.block import Block, Values
-from torchlsm.pairs.tiles import strips
+from torchlsm.model.block import Block
+from torchlsm.model.geometries import Squared
+from torchlsm.model.tensors import Values
 
 _SHORTLIST = 10_000  # pairs of a block, chosen on the map, that are averaged over the posterior
 _MOST_SCANNED = 2_000_000  # pairs, above which a tree finds the shortlist
@@ -22,14 +22,14 @@ _SPARE = 3  # times as many pairs as were asked for
 
 def missing_links(posterior: Posterior, top: int, kind: str | None) -> pd.DataFrame:
     model = posterior.model
-    kinds = {None: model.blocks, "ego": model.blocks[:1], "alter": model.alter_blocks}
+    kinds = {None: model.blocks, "ego": model.ego_blocks, "alter": model.alter_blocks}
     if kind not in kinds:
         raise InputError(f"kind must be 'ego', 'alter' or None, not {kind!r}.")
     size = max(_SHORTLIST, _SPARE * top)
     lists = [_labelled_shortlist(posterior, block, size) for block in kinds[kind]]
     columns = ["source", "target", "kind", "hidden"]
     table = pd.concat(lists, ignore_index=True) if lists else pd.DataFrame(columns=columns)
-    if isinstance(posterior, DrawnPosterior):  # the same draws give the mean and the interval
+    if posterior.draws:  # the same draws give the mean and the interval
         spread = link_intervals(posterior, table[columns[:2]])
         chances = spread["mean"].to_numpy()
     else:
@@ -44,13 +44,14 @@ def missing_links(posterior: Posterior, top: int, kind: str | None) -> pd.DataFr
 
 def _labelled_shortlist(posterior: Posterior, block: Block, size: int) -> pd.DataFrame:
     network = posterior.model.network
-    ties, within = network.blocks[block.name], block.pairs.within
+    ties, within = network.blocks[block.pairs.name], block.pairs.within
     best = Shortlist(block, ties.counts, size)
     # A pair's own covariates are beyond a tree, which can only shortlist by the rest.
-    scanned = MAX_DENSE_CELLS if block.varies_by_pair else _MOST_SCANNED
-    (best.scan if block.pairs.size <= scanned else best.search)(posterior.centre())
+    scanned = MAX_DENSE_CELLS if block.has_pair_terms else _MOST_SCANNED
+    by_tree = type(block.geometry) is Squared and block.pairs.size > scanned
+    (best.search if by_tree else best.scan)(posterior.centre())
     ends = network.labels[best.row], network.labels[best.column + len(network.egos) * (not within)]
-    source, target = ends if block.rows_send else ends[::-1]
+    source, target = ends if block.pairs.rows_send else ends[::-1]
     return pd.DataFrame(
         {
             "source": source,
@@ -76,16 +77,16 @@ class Shortlist:
     @torch.no_grad()
     def scan(self, state: Values) -> None:
         """Visit every pair, a strip at a time."""
-        for strip in strips(self.block.pairs.n_rows, self.block.pairs.n_columns, state["z"]):
-            eta = self.block.predictor(state, strip).cpu().numpy()
+        for strip, tile in self.block.predictor(state).tiles(masked=False):
+            eta = tile.cpu().numpy()
             row, column = np.nonzero(eta > self.threshold)
             self._offer(row, column + strip.start, eta[row, column])
 
     @torch.no_grad()
     def search(self, state: Values) -> None:
         """With the rows' offsets as one more coordinate, a higher η is a nearer neighbour."""
-        rows, columns = (state[name].cpu().numpy() for name in ("z", self.block.partner))
-        row_offset, column_offset = (part.cpu().numpy() for part in self.block.node_offsets(state))
+        parts = self.block.predictor(state).tensors[:4]
+        rows, columns, row_offset, column_offset = (part.cpu().numpy().T for part in parts)
         lift = np.sqrt(row_offset.max() - np.broadcast_to(row_offset, len(rows)))
         tree = KDTree(np.column_stack([rows, lift]))
         ceiling = row_offset.max() + np.broadcast_to(column_offset, len(columns))

@@ -47,11 +47,11 @@ class Statistic:
 
 def network_statistics(network: EgoNetwork, counts: bool = False) -> dict[str, Statistic]:
     """Every statistic that applies, by name. A tie is a positive count."""
-    arcs = network.Y.sign()
-    statistics = _undirected((arcs + arcs.T).sign() if network.directed else arcs)
-    statistics["geodesic distance"] = _geodesics(arcs, network.directed)
-    if network.directed:
-        statistics |= _directed(arcs)
+    arcs, statistics = network.Y.sign(), {}
+    if not network.two_mode:
+        statistics |= _undirected((arcs + arcs.T).sign() if network.directed else arcs)
+        statistics["geodesic distance"] = _geodesics(arcs, network.directed)
+        statistics |= _directed(arcs) if network.directed else {}
     if network.alters:
         statistics |= _alters(network.contacts, network.egos)
     if counts:

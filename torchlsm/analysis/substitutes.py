@@ -14,7 +14,6 @@ from torchlsm.analysis.estimates import average_probabilities, distances
 from torchlsm.data.network import EGO_BLOCK, EgoNetwork
 from torchlsm.inference.posterior import Posterior
 from torchlsm.limits import batch_sizes
-from torchlsm.model.block import Moments
 
 _TOLERANCE = 0.1  # near-equal positions differ by about this along each axis
 _NEIGHBOURS = 40  # of each ego on the map; fewer when that would make too many pairs
@@ -110,18 +109,18 @@ def _expected_shared(
     model, network = posterior.model, posterior.model.network
     order = np.diff(profiles.indptr)[pairs].argsort(0)
     smaller, larger = np.take_along_axis(pairs, order, 0)
-    parts = [(block, network.blocks[block.name].counts, False) for block in model.blocks]
-    parts += [(model.blocks[0], network.Y.T.tocsr(), True)] * network.directed
+    parts = [(block, network.blocks[block.pairs.name].counts, False) for block in model.blocks]
+    parts += [(block, network.Y.T.tocsr(), True) for block in model.ego_blocks if network.directed]
     expected = np.zeros(len(smaller))
     for block, ties, received in parts:
         pair, contact = ties[smaller].nonzero()
-        if block.name == EGO_BLOCK:
+        if block.pairs.name == EGO_BLOCK:
             pair, contact = (one[contact != larger[pair]] for one in (pair, contact))
         row, column = (contact, larger[pair]) if received else (larger[pair], contact)
         if len(pair):
-            states = posterior.states(_DRAWS, model.generator(0), block.name != EGO_BLOCK)
-            places = {block.name: (np.arange(len(pair)), row, column)}
-            chances = average_probabilities(posterior, map(Moments, states), places, len(pair))
+            states = posterior.states(_DRAWS, model.generator(0), block.pairs.name != EGO_BLOCK)
+            places = {block.pairs.name: (np.arange(len(pair)), row, column)}
+            chances = average_probabilities(posterior, states, places, len(pair))
             expected += np.bincount(pair, chances, len(expected))
     return expected
 

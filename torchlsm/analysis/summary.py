@@ -1,64 +1,108 @@
 """A fit in words."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from torchlsm.analysis.estimates import coefficients
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.wording import counted
-from torchlsm.inference.sampled import IntegratedPosterior
+from torchlsm.inference.calibration import LEAST_EFFECTIVE_DRAWS, effective_draws
+from torchlsm.inference.plan import Plan
+from torchlsm.inference.posterior import Posterior
+from torchlsm.inference.search import Search
+from torchlsm.model.geometries import GEOMETRIES
+from torchlsm.model.joint import JointModel
+from torchlsm.model.priors import Gaussian
 
-if TYPE_CHECKING:
-    from torchlsm.result import Fit
-
-_METHODS = {
-    "tiles": "exact tiles",
-    "mesh": "a mesh",
-    "sampled": "sampled, so the ELBO is an estimate",
+_SUMS = {"plain": "plain", "tiles": "exact tiles", "mesh": "a mesh", "sampled": "sampled"}
+_GEOMETRIES = {
+    "squared": "squared distance",
+    "distance": "distance",
+    "heavy_tailed": "a heavy tail",
+    "dot": "dot products",
+}
+_ESTIMATORS = {
+    "variational": "the variational approximation, which makes them too narrow",
+    "hmc": "Hamiltonian Monte Carlo on the exact posterior",
+    "laplace": "a Laplace approximation",
+    "local": "each node's own ties, as the network is too large for the full stage. In "
+    "simulations, these 95% regions held 84–90% of positions, and coefficients' intervals were "
+    "too narrow",
 }
 _SAME_MAP = 0.95  # Procrustes correlation from which two starts tell the same story
 _RIVAL_GAP = 2.0  # a start within this much of the best ELBO explains the data as well
 
 
-def summarise(fit: Fit) -> str:
-    lines = [*describe_data(fit.network), "", *describe_fit(fit), ""]
-    lines.append(fit.coefficients().rename_axis(None).to_string(float_format="{:.4g}".format))
-    if cautions := fit.warnings:
-        lines += ["", *(f"Caution: {caution}" for caution in cautions)]
+def summarise(posterior: Posterior, search: Search) -> str:
+    lines = [*describe_data(posterior.model.network), "", *describe_fit(posterior, search), ""]
+    lines.append(coefficients(posterior).rename_axis(None).to_string(float_format="{:.4g}".format))
+    if found := cautions(posterior, search):
+        lines += ["", *(f"Caution: {caution}" for caution in found)]
     return "\n".join(lines)
 
 
 def describe_data(network: EgoNetwork) -> list[str]:
     kind = "directed" if network.directed else "undirected"
     sentence = f"{len(network.egos):,} egos with {network.n_ego_ties:,} {kind} ties among them"
+    if network.two_mode:
+        sentence = f"A two-mode network of {len(network.egos):,} egos"
     if network.alters:
         sentence += f"; {len(network.alters):,} alters with {network.n_alter_ties:,} ties to egos"
     return [f"{sentence}.", *network.notes]
 
 
-def describe_fit(fit: Fit) -> list[str]:
-    model, search = fit.model, fit.search
-    options, terms = model.options, ", ".join(map(str, model.terms))
-    agreeing = (search.correlations >= _SAME_MAP).sum()
-    return [
-        f"Model: {options.dim}-dimensional, {model.family.name.replace('_', ' ')} family"
-        + (f", with {terms}" if terms else "")
-        + ("; the paper's preset." if options.preset else "."),
-        f"ELBO {fit.elbo:,.2f}, {'converged' if fit.converged else 'not converged'} after "
-        f"{len(fit.trace) - 1} iterations. "
+def describe_fit(posterior: Posterior, search: Search) -> list[str]:
+    model, agreeing = posterior.model, (search.correlations >= _SAME_MAP).sum()
+    is_estimate = model.is_noisy or search.plan.method == "svi"
+    lines = [
+        _describe_model(model),
+        f"ELBO {'about ' * is_estimate}{search.trace[-1]:,.2f}, "
+        f"{'converged' if search.converged else 'not converged'} after "
+        f"{len(search.trace) - 1} iterations. "
         f"{agreeing} of {len(search.elbos)} starts of the variational stage found its map.",
-        f"Sums over pairs: {', '.join(dict.fromkeys(_METHODS[one] for one in search.methods))}.",
-        *(
-            [f"Learned prior scale: {model.z.prior_variance**0.5:.3g}."]
-            * (options.prior_scale == "learn")
-        ),
-        *([_describe_selection(options.min_degree)] if model.alter_blocks else []),
-        f"Intervals come from {fit.posterior.estimator}.",
+        _describe_plan(search.plan, model),
     ]
+    if model.learns_scale:
+        lines.append(f"Learned prior scale: {model.prior_scale:.3g}.")
+    if model.alter_blocks:
+        lines.append(_describe_selection(model.options.min_degree))
+    if model.encoder is not None and posterior.method != "variational":
+        lines.append(
+            "The encoder's output centres each node's prior, and its ties move it from there."
+        )
+    integrated = ", with the alters integrated out" * (
+        posterior.integrated and bool(posterior.draws)
+    )
+    return [*lines, f"Intervals come from {_ESTIMATORS[posterior.method]}{integrated}."]
+
+
+def _describe_model(model: JointModel) -> str:
+    names = {kind: _GEOMETRIES[name] for name, kind in GEOMETRIES.items()}
+    geometry = names.get(type(model.geometry), f"your {type(model.geometry).__name__} geometry")
+    parts = [_name(term) for term in model.terms]
+    parts += [f"the prior {_name(model.prior)}"] * (not isinstance(model.prior, Gaussian))
+    parts += [f"the encoder {_name(model.encoder.module)}"] if model.encoder else []
+    return (
+        f"Model: {model.options.dim}-dimensional, {geometry}, "
+        f"{model.family.name.replace('_', ' ')} family"
+        + (f", with {', '.join(parts)}" if parts else "")
+        + ("; the paper's preset." if model.options.preset else ".")
+    )
+
+
+def _name(part: object) -> str:
+    return type(part).__name__ if "\n" in repr(part) else repr(part).removesuffix("()")
+
+
+def _describe_plan(plan: Plan, model: JointModel) -> str:
+    methods = {"lbfgs": "Adam" if model.is_noisy else "L-BFGS", "em": "EM", "svi": "Pyro's SVI"}
+    steps = [methods[plan.method] + " from the module's own state" * plan.from_own_state]
+    steps += ["in float32, with an early stop, for its size"] * plan.large
+    if plan.distinct_alters:
+        steps.append(f"alters merged into {counted(plan.distinct_alters, 'distinct one')}")
+    sums = ", ".join(dict.fromkeys(_SUMS[one] for one in plan.sums))
+    return f"Plan: {'; '.join(steps)}. Sums over pairs: {sums}."
 
 
 def _describe_selection(min_degree: int) -> str:
@@ -67,11 +111,11 @@ def _describe_selection(min_degree: int) -> str:
     return f"Alters entered the data by having ties with at least {counted(min_degree, 'ego')}."
 
 
-def cautions(fit: Fit) -> list[str]:
-    search, found = fit.search, []
-    if not fit.converged:
+def cautions(posterior: Posterior, search: Search) -> list[str]:
+    model, found = posterior.model, []
+    if not search.converged:
         found.append("The fit did not converge; raise max_iterations before relying on it.")
-    searched_again = isinstance(fit.posterior, IntegratedPosterior)  # from every start's map
+    searched_again = posterior.integrated and posterior.draws  # from every start's map
     differs = search.correlations < _SAME_MAP
     if (differs & (search.elbos > search.elbos.max() - _RIVAL_GAP)).any():
         found.append(
@@ -84,8 +128,23 @@ def cautions(fit: Fit) -> list[str]:
             f"map, so a better one may exist. Fit again with restarts={3 * len(differs)}, and "
             "trust the answers that stay the same."
         )
-    found += fit.posterior.cautions
-    if (components := count_components(fit.network)) > 1:
+    if model.redefines("elbo") and not model.redefines_density:
+        found.append(
+            "Your subclass changes elbo() and not the density, so only the variational stage can "
+            "obey it. Put the change in log_prior or log_likelihood to have it calibrated."
+        )
+    if posterior.draws:
+        if effective_draws(model, posterior.draws, posterior.n_chains) < LEAST_EFFECTIVE_DRAWS:
+            found.append(
+                "The sampler moved slowly or its chains disagree, so the intervals are rough. "
+                "More draws help: calibrate=Calibration(draws=...)."
+            )
+    elif posterior.method == "local" and model.is_selected and not posterior.integrated:
+        found.append(
+            "At this size, and with this model, the fit ignores how alters were selected: "
+            "beta is too high."
+        )
+    if (components := count_components(model.network)) > 1:
         found.append(
             f"The network falls into {components:,} components with no tie between them; "
             "distances between components rest on the prior."

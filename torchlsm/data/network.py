@@ -161,8 +161,13 @@ class EgoNetwork:
         note = f"{dropped:,} alters tied to fewer than {min_degree} egos were left out."
         return replace(kept, notes=(*self.notes, note)) if dropped else kept
 
-    def locate(self, pairs: Any) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each block: which of the (label, label) rows lie in it, their rows and columns."""
+    def locate(
+        self, pairs: Any, any_egos: bool = False
+    ) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each block: which of the (label, label) rows lie in it, their rows and columns.
+
+        With ``any_egos``, two egos are a pair even in a two-mode network.
+        """
         table = pairs if isinstance(pairs, pd.DataFrame) else pd.DataFrame(list(pairs))
         if len(table) and table.shape[1] != 2:
             raise InputError("Each pair must be a row of two labels.")
@@ -173,11 +178,11 @@ class EgoNetwork:
         n = len(self.egos)
         if (index < 0).any():
             raise InputError(f"The network has no node {ends[index < 0][0]!r}.")
-        source, target = index.T
+        (source, target), unpaired = index.T, self.two_mode and not any_egos
         for faulty, why in (
             (source == target, "is one node twice"),
             (index.min(axis=1) >= n, "joins two alters, and such pairs are outside the model"),
-            (self.two_mode & (index.max(axis=1) < n), "joins two egos of a two-mode network"),
+            (unpaired & (index.max(axis=1) < n), "joins two egos of a two-mode network"),
         ):
             if faulty.any():
                 raise InputError(f"The pair {tuple(ends[faulty][0])} {why}.")
@@ -185,7 +190,9 @@ class EgoNetwork:
         block = np.where(source >= n, names[-1], np.where(target >= n, names[0], EGO_BLOCK))
         row = np.where(source < n, source, target)
         column = np.where(block == EGO_BLOCK, target, index.max(axis=1) - n)
-        found = {name: np.flatnonzero(block == name) for name in self.blocks}
+        found = {
+            name: np.flatnonzero(block == name) for name in (*[EGO_BLOCK] * (not unpaired), *names)
+        }
         return {name: (at, row[at], column[at]) for name, at in found.items()}
 
     def hide(self, pairs: Iterable[Any]) -> Self:

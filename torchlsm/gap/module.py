@@ -15,14 +15,13 @@ from torch import Tensor, nn
 
 from torchlsm.archive import write_archive
 from torchlsm.devices import check_device
-from torchlsm.errors import InputError
+from torchlsm.errors import InputError, check_seed, check_whole
 from torchlsm.gap.description import Description, sparsity_warnings
 from torchlsm.gap.problem import Priors, Problem
 from torchlsm.gap.restarts import History, fit_restarts
 from torchlsm.gap.sampling import sample_rows
 from torchlsm.gap.state import State
 from torchlsm.gap.table import Table, as_table
-from torchlsm.model.options import check_seed, check_whole
 from torchlsm.progress import Progress
 
 KIND = "mind the gap"

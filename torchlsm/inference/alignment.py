@@ -11,11 +11,15 @@ def principal_rotation(points: Tensor) -> Tensor:
     return axes * torch.where((centred @ axes).pow(3).sum(0) < 0, -1, 1)
 
 
-def procrustes(points: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+def procrustes(
+    points: Tensor, target: Tensor, turns: bool = True, shifts: bool = True
+) -> tuple[Tensor, Tensor]:
     """The R (a rotation or reflection) and t that bring ``points @ R + t`` nearest ``target``."""
-    centre, target_centre = points.mean(-2, keepdim=True), target.mean(-2, keepdim=True)
-    left, _, right = torch.linalg.svd((points - centre).mT @ (target - target_centre))
-    rotation = left @ right
+    centre, target_centre = (cloud.mean(-2, keepdim=True) * shifts for cloud in (points, target))
+    rotation = torch.diag_embed(torch.ones_like(points[..., 0, :]))
+    if turns:
+        left, _, right = torch.linalg.svd((points - centre).mT @ (target - target_centre))
+        rotation = left @ right
     return rotation, target_centre - centre @ rotation
 
 

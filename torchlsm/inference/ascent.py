@@ -1,82 +1,149 @@
 """Maximising a module's ELBO from a batch of starting values, without changing the module."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
-from torch import Tensor
-from torch.func import functional_call
+from torch import Tensor, nn
 
-from torchlsm.inference.flat import Layout
+from torchlsm.inference.coordinates import Layout, Whitening
 from torchlsm.inference.lbfgs import Ascent, maximise
-from torchlsm.inference.stochastic import maximise_noisy
-from torchlsm.inference.whitening import Whitening
-from torchlsm.model.block import Values
-from torchlsm.model.factors import Effects
-from torchlsm.model.module import LatentSpaceModel
+from torchlsm.model.joint import JointModel
+from torchlsm.model.tensors import Values, member
+
+NOISY_STEPS = 500
+_RATE = 0.15
+_FIRST_DECAY, _SECOND_DECAY = 0.9, 0.99
+
+Tick = Callable[[], object]
 
 
 def ascend(
-    model: LatentSpaceModel,
+    model: JointModel,
     starts: Values,
     tolerance: float,
     max_passes: int,
-    tick: Callable[[], object] = lambda: None,
+    tick: Tick = lambda: None,
+    estimate: Callable[[], Tensor] | None = None,
 ) -> tuple[Values, Ascent]:
-    """Maximise over the parameters in ``starts``; for several starts, all ``own_parameters``."""
-    layout = Layout({name: start[0] for name, start in starts.items()})
-    events = max(1.0, sum(block.ties.total for block in model.blocks))
+    """Maximise over the parameters in ``starts``; for several starts, all those of the latents.
+
+    ``estimate`` is a noisy objective to use in place of ``model.elbo``.
+    """
+    layout = Layout(member(starts, 0))
+    events = max(1.0, sum(block.pairs.total for block in model.blocks))
     curvature = {name: torch.full_like(start[0], events) for name, start in starts.items()}
-    scaled = {}
-    for name, factor in model.factors.items():
-        along_mean, along_scale = factor.step_scales()
-        along_prior = torch.ones_like(model.alpha.mean)
-        if isinstance(factor, Effects) and factor_keys(name)[2] in starts:
-            scaled[name] = factor
-            along_mean, along_prior = along_mean / factor.precision(), factor.scale_curvature()
-        curvature.update(
-            zip(factor_keys(name), (along_mean, along_scale, along_prior), strict=True)
-        )
+    for name, latent in model.latents.items():
+        curvature |= {key(name, part): one for part, one in latent.curvatures().items()}
+    scaled = {
+        name: latent
+        for name, latent in model.latents.items()
+        if {key(name), key(name, "raw_scale"), key(latent.scale_name)} <= starts.keys()
+    }
+    for name, latent in scaled.items():
+        curvature[key(name)] = curvature[key(name)] / latent.precision()
+        curvature[key(latent.scale_name)] = latent.scale_curvature()
 
     def change_units(values: Values, sign: int) -> Values:
         """The optimiser sees effects with a learned scale in the units of ``log_unit``."""
         values = dict(values)
-        for name, factor in scaled.items():
-            mean, raw_scale, log_scale = factor_keys(name)
-            log_unit = sign * factor.log_unit(values[log_scale])
-            values[mean], values[raw_scale] = (
-                values[mean] * log_unit.exp(),
-                values[raw_scale] + log_unit,
-            )
+        for name, latent in scaled.items():
+            log_unit = sign * latent.log_unit(values[key(latent.scale_name)])
+            values[key(name)] = values[key(name)] * log_unit.exp()
+            values[key(name, "raw_scale")] = values[key(name, "raw_scale")] + log_unit
         return values
 
-    def elbo(values: Values) -> Tensor:
-        batch = next(iter(values.values())).shape[:1]
-        if batch == (1,):  # without its batch axis, one start mixes freely with the other tensors
-            values = {name: value[0] for name, value in values.items()}
-        return functional_call(model, change_units(values, 1), tie_weights=False).view(batch)
+    with _replaceable_parameters(model) as put:
 
-    problem = (
-        layout.with_gradient(elbo),
-        layout.pack(change_units(starts, -1)),
-        Whitening(layout.pack(curvature).rsqrt()),
-    )
-    if any(block.method == "sampled" for block in model.blocks):
-        ascent = maximise_noisy(*problem, max_passes, tick)
-    else:
-        # Below this, a gain is lost in the rounding of the ELBO.
-        rounding = 20 * events * torch.finfo(model.alpha.mean.dtype).eps
-        ascent = maximise(*problem, max(tolerance, rounding), max_passes, tick)
+        def elbo(values: Values) -> Tensor:
+            batch = next(iter(values.values())).shape[:1]
+            # Without its batch axis, one start mixes freely with the other tensors.
+            put(change_units(member(values, 0) if batch == (1,) else values, 1))
+            return (estimate or model.elbo)().view(batch)
+
+        problem = (
+            layout.with_gradient(elbo),
+            layout.pack(change_units(starts, -1)),
+            Whitening(layout.pack(curvature).rsqrt()),
+        )
+        if estimate or model.is_noisy:
+            ascent = _maximise_noisy(*problem, max_passes, tick)
+        else:
+            # Below this, a gain is lost in the rounding of the ELBO.
+            rounding = 20 * events * torch.finfo(model.like.dtype).eps
+            ascent = maximise(*problem, max(tolerance, rounding), max_passes, tick)
     return change_units(layout.unpack(ascent.point), 1), ascent
 
 
-def own_parameters(model: LatentSpaceModel) -> Values:
-    """Those of the factors and the family, all of which allow a batch dimension."""
-    named = model.named_parameters()
-    return {
-        name: part for name, part in named if name.startswith(("_factors.", "family_parameters."))
-    }
+def key(latent: str, part: str = "mean") -> str:
+    """The name of a latent's parameter in the module."""
+    return f"latents.{latent}.{part}"
 
 
-def factor_keys(factor: str) -> list[str]:
-    """The names of a factor's mean, scale and prior scale among the module's parameters."""
-    return [f"_factors.{factor}.{part}" for part in ("mean", "raw_scale", "log_prior_scale")]
+def trainable(model: nn.Module) -> Values:
+    return {name: part for name, part in model.named_parameters() if part.requires_grad}
+
+
+@torch.no_grad()
+def assign_(model: nn.Module, values: Values) -> None:
+    for name, value in values.items():
+        model.get_parameter(name).copy_(value)
+
+
+@contextmanager
+def _replaceable_parameters(model: nn.Module) -> Iterator[Callable[[Values], None]]:
+    """Like ``functional_call``, but a replacement lasts through the backward pass, and tied
+    weights are found once and not at each call."""
+    originals: dict[str, Any] = dict(model.named_parameters())
+    slots: dict[int, list[tuple[Any, str]]] = {}
+    for owner in model.modules():
+        for name, parameter in owner._parameters.items():
+            slots.setdefault(id(parameter), []).append((owner._parameters, name))
+
+    def put(values: Values) -> None:
+        for name, value in values.items():
+            for table, own_name in slots[id(originals[name])]:
+                table[own_name] = value
+
+    try:
+        yield put
+    finally:
+        put(originals)
+
+
+@torch.no_grad()
+def _maximise_noisy(
+    evaluate: Callable[[Tensor], tuple[Tensor, Tensor]],
+    start: Tensor,
+    whitening: Whitening,
+    max_passes: int,
+    tick: Tick,
+) -> Ascent:
+    """Adam with a rate that falls to zero. The trace holds noisy estimates.
+
+    It has converged if it ran in full and its last two tenths agree to within their noise or 0.1%.
+    """
+    # An unknown that the data pin down gets a smaller rate, though not in full proportion.
+    point, rates = start.clone(), _RATE * whitening.unit.sqrt().clamp(0.1, 1)
+    first, second = torch.zeros_like(point), torch.zeros_like(point)
+    steps, trace = min(NOISY_STEPS, max_passes), [evaluate(point)[0]]
+    for step in range(1, steps + 1):
+        value, gradient = evaluate(point)
+        gradient.nan_to_num_(0, 0, 0)
+        first.lerp_(gradient, 1 - _FIRST_DECAY)
+        second.lerp_(gradient.square_(), 1 - _SECOND_DECAY)
+        size = (second / (1 - _SECOND_DECAY**step)).sqrt_().add_(1e-8)
+        cooling = (1 + math.cos(math.pi * step / steps)) / 2
+        point.addcdiv_(first * rates, size, value=cooling / (1 - _FIRST_DECAY**step))
+        trace.append(value)
+        tick()
+    values, tenth = torch.stack(trace), NOISY_STEPS // 10
+    converged = torch.zeros_like(values[0], dtype=torch.bool)
+    if steps == NOISY_STEPS:
+        earlier, last = values[-2 * tenth :].chunk(2)
+        noise = 4 * last.std(0) * math.sqrt(2 / tenth) + 1e-3 * last.mean(0).abs()
+        converged = (last.mean(0) - earlier.mean(0)).abs() <= noise
+        values[-1] = last.mean(0)
+    return Ascent(point, values[-1], converged, values)

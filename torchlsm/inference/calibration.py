@@ -1,44 +1,35 @@
-"""After the variational fit: intervals that mean what they say, by the best method that scales."""
+"""After the variational fit: intervals that mean what they say, by the method of the plan."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
+from scipy.special import chdtri
 from torch import Tensor
 
-from torchlsm.errors import InputError
+from torchlsm.errors import InputError, check_whole
+from torchlsm.fast.integral import AlterIntegral
 from torchlsm.inference.alignment import procrustes
+from torchlsm.inference.ascent import Tick
+from torchlsm.inference.coordinates import Whitening
 from torchlsm.inference.curvature import collective_whitening
 from torchlsm.inference.density import Density
 from torchlsm.inference.hmc import Chains
-from torchlsm.inference.integration import AlterIntegral, can_integrate
-from torchlsm.inference.local import LocalPosterior
+from torchlsm.inference.local import with_spring_variances
 from torchlsm.inference.modes import ModeSearch
+from torchlsm.inference.plan import chain_count, plan_calibration
 from torchlsm.inference.posterior import Posterior
-from torchlsm.inference.sampled import (
-    LEAST_EFFECTIVE_DRAWS,
-    IntegratedPosterior,
-    LaplacePosterior,
-    SampledPosterior,
-    effective_draws,
-)
-from torchlsm.inference.whitening import Whitening
-from torchlsm.model.block import Values
-from torchlsm.model.module import LatentSpaceModel
-from torchlsm.model.options import check_whole
-from torchlsm.model.quadrature import make_quadrature
-from torchlsm.model.selection import AlterKinds, log_seen
+from torchlsm.model.joint import JointModel
+from torchlsm.model.latents import draws
+from torchlsm.model.quadrature import Quadrature
+from torchlsm.model.tensors import Values, joined
+from torchlsm.model.terms import ALTER_ACTIVITY
 from torchlsm.progress import Progress
 
-# Where each method stops being worth its time.
-MAX_SAMPLED_PAIRS = 4_000_000
-MAX_HESSIAN_EGOS = 200
-MAX_SAMPLED_DISTINCT_ALTERS = 25_000
-
+LEAST_EFFECTIVE_DRAWS = 25
 _ALTER_DRAWS_KEPT = 100
-_PAIRS_AT_NO_COST = 400_000  # up to about here, an evaluation of all chains is mostly overhead
 _EXTENSIONS = 2  # times that chains which have not mixed are run for as long again
+_SEGMENTS = 16
+_LEAST_VARIANCE = 1e-9  # aligning very few egos can remove a direction's spread altogether
 
 
 @dataclass(frozen=True)
@@ -63,87 +54,93 @@ class Calibration:
 
 
 def calibrate_posterior(
-    model: LatentSpaceModel, maps: Tensor, settings: Calibration, seed: int, progress: Progress
+    model: JointModel, maps: Tensor, settings: Calibration, seed: int, progress: Progress
 ) -> Posterior:
     """``maps`` are the ego positions found by each variational start, best first."""
+    method, integrated = plan_calibration(model)
     with progress.stage("Calibrating") as tick:
         stage = _Stage(model, settings, model.generator(seed), tick)
-        if model.alter_blocks and can_integrate(AlterKinds(model)):
-            return stage.integrate_alters(maps)
-        if sum(block.pairs.size for block in model.blocks) <= MAX_SAMPLED_PAIRS:
+        if integrated:
+            return stage.integrate_alters(method, maps)
+        if method == "hmc":
             return stage.sample_everything()
-        return LocalPosterior.at_variational_means(model)
+    state = with_spring_variances(model, model.belief()) if method == "local" else {}
+    return Posterior(model, method, state=state)
 
 
 @dataclass
 class _Stage:
-    model: LatentSpaceModel
+    model: JointModel
     settings: Calibration
     generator: torch.Generator
-    tick: Callable[[], object]
+    tick: Tick
 
-    def integrate_alters(self, maps: Tensor) -> Posterior:
+    def integrate_alters(self, method: str, maps: Tensor) -> Posterior:
         model, settings = self.model, self.settings
         density = Density(model, integrated=True)
-        integral = AlterIntegral(AlterKinds(density.model))
+        integral = AlterIntegral(density.model)
         search = ModeSearch(density, integral, self.tick)
-        large = len(model.network.egos) > MAX_HESSIAN_EGOS
-        points, log_density = search.rivals(maps[:1] if large else maps)
+        points, log_density = search.rivals(maps[:1] if method == "local" else maps)
         fineness = {"reach": settings.reach, "density": settings.density}
-        if large:
+        if method == "local":
             nodes = search.regrid(points[:1], **fineness)
             best = search.finish(points[:1], collective_whitening(density, points[:1]), rough=True)
-            return LocalPosterior.at_mode(model, density.values(best[0]), integral, nodes)
+            state, of_alters = self._with_alters(density.values(best[0]), integral, nodes)
+            belief = with_spring_variances(model, model.belief() | state)
+            belief["w.variance"] = of_alters.diagonal(0, 1, 2).mean(1, keepdim=True)
+            return Posterior(model, method, True, belief)
 
         best, whitening = search.summit(points[:1], self.generator)
         points = torch.cat([best, points[1:]])
         nodes = search.regrid(best, **fineness)
         best = search.finish(best, whitening)
-        mode = density.values(best[0])
-        if len(integral.weight) > MAX_SAMPLED_DISTINCT_ALTERS:
+        mode, n_chains = density.values(best[0]), 1
+        if method == "laplace":
             noise = best.new_empty(settings.draws or 400, best.shape[1])
-            draws = density.values(best + whitening.move(noise.normal_(generator=self.generator)))
-            return LaplacePosterior.from_draws(model, draws, 1, mode, integral, nodes)
-
-        # While an evaluation is mostly overhead, more chains are nearly free.
-        work = len(model.network.egos) * len(nodes.positions) * len(nodes.activities)
-        work += 400 * len(integral.weight)
-        n_chains = 32 if work < 60_000 else 16 if work < 200_000 else 8
-        # Chains start in every mode that carries weight, turned to where the whitening is valid.
-        weights = log_density.softmax(0).cumsum(0)
-        shares = (torch.arange(n_chains, device=weights.device) + 0.5) / n_chains
-        starts = density.values(points[torch.searchsorted(weights[:-1], shares.to(weights))])
-        starts["z"] = starts["z"] @ procrustes(starts["z"], mode["z"])[0]
-        chains = Chains(density.evaluate, density.coordinates(starts), self.generator, self.tick)
-        chains.warm_up(whitening, rounds=8, leaps=5)
-        rounds = self._run(density, chains, whitening, rounds=32, leaps=5)
-        draws = {name: torch.cat([one[name] for one in rounds]) for name in rounds[0]}
-        return IntegratedPosterior.from_draws(model, draws, n_chains, mode, integral, nodes)
+            drawn = density.values(best + whitening.move(noise.normal_(generator=self.generator)))
+        else:
+            work = len(model.network.egos) * len(nodes.positions) * len(nodes.activities)
+            n_chains = chain_count(model, work + 400 * len(integral.weight))
+            # Chains start in every mode that carries weight, turned to where the whitening holds.
+            weights = log_density.softmax(0).cumsum(0)
+            shares = (torch.arange(n_chains, device=weights.device) + 0.5) / n_chains
+            starts = density.values(points[torch.searchsorted(weights[:-1], shares.to(weights))])
+            if density.turns_freely:
+                starts["z"] = starts["z"] @ procrustes(starts["z"], mode["z"])[0]
+            chains = Chains(
+                density.evaluate, density.coordinates(starts), self.generator, self.tick
+            )
+            chains.warm_up(whitening, rounds=8, leaps=5)
+            drawn = joined(self._run(density, chains, whitening, rounds=32, leaps=5))
+        state, of_alters = self._with_alters(mode, integral, nodes)
+        state.pop(f"{ALTER_ACTIVITY}.variance", None)
+        rotation, shift = procrustes(egos := drawn["z"].to(model.like), state["z"])
+        covariances = {"z": _covariances(egos @ rotation + shift, state["z"]), "w": of_alters}
+        drawn = {name: value.contiguous() for name, value in drawn.items()}
+        return Posterior(
+            model, method, True, state, covariances, drawn, n_chains, nodes=vars(nodes)
+        )
 
     def sample_everything(self) -> Posterior:
         model, settings = self.model, self.settings
-        density = Density(model, integrated=False)
-        pairs = sum(block.pairs.size for block in model.blocks)
-        n_chains = 2 ** int(np.clip(np.log2(_PAIRS_AT_NO_COST / max(pairs, 1)), 1, 5))
+        density, n_chains = Density(model, integrated=False), chain_count(model)
         leaps = 16 if model.alter_blocks else 10
-        states = model.states(n_chains, self.generator)
+        states = draws(model.belief(), n_chains, self.generator)
         points, step = torch.cat([density.coordinates(batch) for batch in states]), None
-        selected = model.alter_blocks and model.options.min_degree
-        kinds = AlterKinds(density.model) if selected else None
         whitening = Whitening(density.curvature.rsqrt())
         # Selection moves the posterior far from the variational fit, so it warms up for longer.
-        for phase, rounds in enumerate((5, 10, 10, 10) if selected else (5, 10)):
-            if kinds is not None:
+        for phase, rounds in enumerate((5, 10, 10, 10) if model.is_selected else (5, 10)):
+            if model.is_selected:
                 fineness = {"reach": settings.reach, "density": 0.7 * settings.density}
-                nodes = make_quadrature(model, density.values(points), **fineness)
-                density.addition = lambda values, nodes=nodes: -log_seen(kinds, nodes, values)
+                selection = density.model.selection()
+                selection.nodes = selection.quadrature(density.values(points), **fineness)
             if phase:
                 whitening = collective_whitening(density, points[:1])
             chains = Chains(density.evaluate, points, self.generator, self.tick, step)
             chains.warm_up(whitening, rounds, leaps)
             points, step = chains.point, chains.step
         kept = self._run(density, chains, whitening, 32 if n_chains > 4 else 50, leaps)
-        return SampledPosterior.from_rounds(model, kept)
+        return self._summarised(kept)
 
     def _run(
         self, density: Density, chains: Chains, whitening: Whitening, rounds: int, leaps: int
@@ -158,8 +155,73 @@ class _Stage:
                 skipped = self.model.per_alter if len(kept) % alters_every else ()
                 values = density.values(point).items()
                 kept.append({name: value.clone() for name, value in values if name not in skipped})
-            names = [name for name in kept[0] if name not in self.model.per_alter]
-            draws = {name: torch.cat([one[name] for one in kept]) for name in names}
-            if effective_draws(self.model, draws, n_chains) >= LEAST_EFFECTIVE_DRAWS:
+            if effective_draws(self.model, joined(kept), n_chains) >= LEAST_EFFECTIVE_DRAWS:
                 break
         return kept
+
+    def _with_alters(
+        self, mode: Values, integral: AlterIntegral, nodes: Quadrature
+    ) -> tuple[Values, Tensor]:
+        """The mode with the alters' means, turned onto the variational map; their covariances."""
+        model, (alters, covariances) = self.model, integral.positions(nodes, mode)
+        state = mode | {"w": alters}
+        if ALTER_ACTIVITY in model.latents:
+            names = ALTER_ACTIVITY, f"{ALTER_ACTIVITY}.variance"
+            state |= dict(zip(names, integral.activities(nodes, mode), strict=True))
+        state = {name: value.to(model.like) for name, value in state.items()}
+        rotation = procrustes(state["z"], model.belief()["z"])[0]
+        state |= {name: state[name] @ rotation for name in "zw"} | self._unknowns_of_prior()
+        return state, rotation.mT @ covariances.to(rotation) @ rotation
+
+    def _summarised(self, rounds: list[Values]) -> Posterior:
+        """From draws of every unknown. The map is their mean, once they are aligned."""
+        model, drawn, n_chains = self.model, joined(rounds), len(rounds[0]["z"])
+        state = {name: value.mean(0).to(model.like) for name, value in drawn.items()}
+        alter_draws = {name: drawn.pop(name) for name in model.per_alter if name in drawn}
+        has_alters = torch.tensor(["w" in one for one in rounds], device="cpu")
+        numbers = has_alters.repeat_interleave(n_chains).nonzero()[:, 0]
+        egos, target = drawn["z"].to(model.like), model.belief()["z"]
+        symmetries = model.geometry.symmetries(target)
+        for _ in range(2):
+            rotation, shift = procrustes(egos, target, *symmetries)
+            aligned = {"z": egos @ rotation + shift}
+            target = aligned["z"].mean(0)
+        if alter_draws:
+            aligned["w"] = alter_draws["w"].to(egos) @ rotation[numbers] + shift[numbers]
+        state |= {name: one.mean(0) for name, one in aligned.items()} | self._unknowns_of_prior()
+        covariances = {name: _covariances(one, state[name]) for name, one in aligned.items()}
+        kept = (alter_draws, numbers) if alter_draws else ()
+        return Posterior(model, "hmc", False, state, covariances, drawn, n_chains, *kept)
+
+    def _unknowns_of_prior(self) -> Values:
+        """In the map's own frame, which is that of the variational fit."""
+        return {name: self.model.belief()[name] for name in self.model.prior.unknowns(1)}
+
+
+def effective_draws(model: JointModel, draws: Values, n_chains: int) -> float:
+    """How many independent draws these are worth, by the means of runs within the chains.
+
+    This is the figure for the worst coefficient, or for the worst tenth of ego distances.
+    """
+    egos = draws["z"][:, :60].to(model.like)
+    first, second = torch.triu_indices(egos.shape[1], egos.shape[1], 1, device=egos.device)
+    distances = model.geometry.distance(egos[:, first], egos[:, second]).detach()
+    per_chain = -(-_SEGMENTS // n_chains)
+
+    def worth(quantities: Tensor) -> Tensor:
+        runs = quantities.unflatten(0, (-1, n_chains)).tensor_split(per_chain)
+        means = torch.cat([run.mean(0) for run in runs])
+        return (len(means) * quantities.var(0) / means.var(0)).nan_to_num(0).sort().values
+
+    typical = worth(distances)[len(first) // 10 :] if len(first) else distances[0]
+    return float(torch.cat([worth(model.coefficients.of(draws)), typical]).min())
+
+
+def _covariances(draws: Tensor, centre: Tensor) -> Tensor:
+    """About ``centre``, widened where a 95% ellipse would hold fewer of the draws."""
+    offsets, dim = (draws - centre).transpose(0, 1), centre.shape[1]
+    floor = _LEAST_VARIANCE * torch.eye(dim, dtype=centre.dtype, device=centre.device)
+    covariances = offsets.mT @ offsets / len(draws) + floor
+    squared = (offsets @ covariances.inverse() * offsets).sum(-1)
+    needed = squared.sort().values[:, len(draws) * 95 // 100] / chdtri(dim, 0.05)
+    return covariances * needed.clamp(min=1)[:, None, None]

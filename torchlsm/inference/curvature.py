@@ -5,8 +5,8 @@ import itertools
 import torch
 from torch import Tensor
 
+from torchlsm.inference.coordinates import Whitening
 from torchlsm.inference.density import Density
-from torchlsm.inference.whitening import Whitening
 
 _STEP = 0.1  # of the finite differences, in rough standard deviations
 _ROWS_AT_ONCE = 8
@@ -35,8 +35,8 @@ def collective_whitening(density: Density, point: Tensor) -> Whitening:
     coordinates = density.layout.unpack(point[0])
     for name, value in coordinates.items():
         if name in density.scaled:
-            log_unit = density.scaled[name].log_unit(coordinates[f"{name}_log_scale"])
-            moves = [value, (-log_unit).exp()]
+            latent = density.scaled[name]
+            moves = [value, (-latent.log_unit(coordinates[latent.scale_name])).exp()]
         elif name in ("z", "w"):
             axes = torch.eye(value.shape[1], dtype=value.dtype, device=value.device)
             moves = [value, *(axis.expand_as(value) for axis in axes)]
@@ -70,7 +70,7 @@ def _curvature(density: Density, point: Tensor, basis: Tensor) -> Tensor:
 
 def _rotations(density: Density, point: Tensor) -> list[Tensor]:
     egos, directions = density.layout.unpack(point[0])["z"], []
-    for first, second in itertools.combinations(range(egos.shape[1]), 2):
+    for first, second in itertools.combinations(range(egos.shape[1] * density.turns_freely), 2):
         turn = torch.zeros_like(egos)
         turn[:, first], turn[:, second] = egos[:, second], -egos[:, first]
         directions.append(_direction(density, point, "z", turn))

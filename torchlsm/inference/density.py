@@ -1,63 +1,59 @@
-"""The exact log posterior, in coordinates that suit an optimiser or a sampler."""
+"""The model's exact density, in coordinates that suit an optimiser or a sampler."""
 
-import copy
+import math
 from collections.abc import Callable
-from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchlsm.inference.flat import Layout
-from torchlsm.limits import MAX_DENSE_CELLS
-from torchlsm.model.block import Moments, Values
-from torchlsm.model.factors import Effects
-from torchlsm.model.module import LatentSpaceModel
-from torchlsm.model.summation import choose_sum_
-from torchlsm.model.user_terms import FrozenOffset
+from torchlsm.fast.exposure import FastExposure
+from torchlsm.fast.shortcuts import frozen
+from torchlsm.inference.coordinates import Layout
+from torchlsm.inference.plan import choose_sums_
+from torchlsm.model.joint import JointModel
+from torchlsm.model.latents import Latent
+from torchlsm.model.priors import Gaussian, LogHalfNormal
+from torchlsm.model.tensors import Values, means, member
+
+_START_RESIDUAL = 0.3  # how far positions lie from where an encoder puts them
 
 
 class Density:
-    """log p(unknowns | data), up to a constant, as a function of rows of coordinates.
+    """``model.log_joint`` as a function of rows of coordinates.
 
-    The unknowns are the Gaussian factors, the log scales of the activity effects
-    (``NAME_log_scale``) and the family's parameters. Weights of a user's networks, and a learned
-    σ, stay at their variational estimates. Effects with a learned scale are measured in the units
-    of ``Gaussian.log_unit``.
+    A user's weights, and a learned σ, stay at their variational estimates. An encoder's output
+    becomes the centre of its nodes' prior, with a learned spread. Unknowns with a learned scale
+    are measured in the units of ``Latent.log_unit``.
 
-    With ``integrated``, alters are no unknowns, and ``addition`` must be the whole ego–alter
-    likelihood. Otherwise it is the selection term, if any.
+    With ``integrated``, alters are no unknowns, and ``alters`` must give their whole likelihood.
     """
 
-    def __init__(self, model: LatentSpaceModel, integrated: bool) -> None:
+    def __init__(self, model: JointModel, integrated: bool) -> None:
         # Rounding in float32 is far below the Monte Carlo noise, and it halves the time.
-        self.model = model = copy.deepcopy(model).float().requires_grad_(False)
-        self.addition: Callable[[Values], Tensor] | None = None
-        self.blocks = model.blocks[:1] if integrated else model.blocks
-        for block in self.blocks:
-            choose_sum_(block, replace(model.options, pairs="auto"), seed=0, noisy=False)
-        for block in model.blocks:
-            if block.pairs.size <= MAX_DENSE_CELLS:
-                block.offsets = [FrozenOffset(offset, block) for offset in block.offsets]
-        factors = model.used_factors
-        self.factors = {
-            name: factor
-            for name, factor in factors.items()
-            if not (integrated and name in model.per_alter)
-        }
+        self.model = model = frozen(model)
+        self.integrated, self.turns_freely = integrated, model.turns_freely
+        self.alters: Callable[[Values], Tensor]
+        if model.options.pairs != "plain":
+            choose_sums_(model, "auto", noisy=False)
+        if model.alter_blocks:
+            selection = model.selection()  # made now, so that it keeps the population's prior
+            if model.options.pairs != "plain":
+                selection.exposure_class = FastExposure
+        for name in model.encoder.names if model.encoder else ():
+            _centre_on_encoder(model, name)
+        skipped = model.per_alter if integrated else ()
+        self.latents = {name: one for name, one in model.unknowns.items() if name not in skipped}
         self.scaled = {
-            name: factor
-            for name, factor in factors.items()
-            if isinstance(factor, Effects) and factor.log_prior_scale is not None
+            name: one for name, one in model.unknowns.items() if one.scale_name in self.latents
         }
-        means = model.moments().mean
-        self.start = {name: means[name] for name in [*self.factors, *model.family.parameters]}
-        curvature = {name: factor.precision() for name, factor in self.factors.items()}
-        for name in model.family.parameters:
-            curvature[name] = torch.full_like(means[name], 1 + len(model.blocks[-1].ties.row) / 4)
-        for name, factor in self.scaled.items():
-            self.start[f"{name}_log_scale"] = factor.current_prior_variance().log() / 2
-            curvature[f"{name}_log_scale"] = factor.scale_curvature()
-            curvature[name] = torch.ones_like(factor.information)
+        centre = means(model.belief())
+        self.start = {name: centre[name] for name in self.latents}
+        self.constants = {name: centre[name] for name in centre if name not in model.latents}
+        curvature = {name: latent.precision() for name, latent in self.latents.items()}
+        for name, latent in self.scaled.items():
+            curvature[latent.scale_name] = latent.scale_curvature()
+            curvature[name] = torch.ones_like(latent.information)
         self.layout = Layout(self.start)
         self.curvature = self.layout.pack(curvature)
         self.evaluate = self.layout.with_gradient(self._log_density)
@@ -67,44 +63,55 @@ class Density:
         n = len(values["z"])
         full = {name: start.expand(n, *start.shape) for name, start in self.start.items()}
         full |= {name: value.to(self.curvature) for name, value in values.items() if name in full}
-        return self.layout.pack(self._convert(full, -1)[0])
+        for name, latent, log_unit in self._units(full):
+            full[name] = (full[name] - _centre(latent)) / log_unit.exp()
+        return self.layout.pack(full)
 
     def values(self, coordinates: Tensor) -> Values:
-        return self._convert(self.layout.unpack(coordinates), 1)[0]
+        return self._state(self.layout.unpack(coordinates))[0]
 
     def prior_scales(self, point: Tensor) -> Tensor:
         """The prior's standard deviation along each coordinate, at one row."""
-        coordinates = self.layout.unpack(point[0])
-        scales = {name: torch.ones_like(value) for name, value in coordinates.items()}
-        for name, factor in self.factors.items():
-            if name in self.scaled:
-                log_scale = coordinates[f"{name}_log_scale"]
-                scales[name] = (log_scale - factor.log_unit(log_scale)).exp()
-            else:
-                scales[name] *= factor.current_prior_variance().sqrt()
+        values, scales = self.values(point[0]), {}
+        for name, latent in self.latents.items():
+            scale = latent.prior.scale(values) if isinstance(latent.prior, Gaussian) else 1.0
+            scales[name] = torch.ones_like(latent.information) * scale
+        for name, _, log_unit in self._units(values):
+            scales[name] = scales[name] / log_unit.exp()
         return self.layout.pack(scales)
 
-    def _convert(self, values: Values, sign: int) -> tuple[Values, Tensor | float]:
-        """Into the model's units (``sign=1``) or out of them, with the log Jacobian."""
-        values = dict(values)
-        log_jacobian: Tensor | float = 0.0
-        for name, factor in self.scaled.items():
-            if name in values:
-                log_unit = sign * factor.log_unit(values[f"{name}_log_scale"])
-                values[name] = values[name] * log_unit.exp()
-                log_jacobian = log_jacobian + log_unit.sum(-1)
+    def _units(self, values: Values) -> list[tuple[str, Latent, Tensor]]:
+        present = ((name, latent) for name, latent in self.scaled.items() if name in values)
+        return [(name, one, one.log_unit(values[one.scale_name])) for name, one in present]
+
+    def _state(self, coordinates: Values) -> tuple[Values, Any]:
+        """In the model's units, with the log Jacobian."""
+        batch, log_jacobian = coordinates["z"].shape[:-2], 0
+        values = coordinates | {name: one.expand(batch) for name, one in self.constants.items()}
+        for name, latent, log_unit in self._units(coordinates):
+            values[name] = values[name] * log_unit.exp()
+            if isinstance(centre := _centre(latent), Tensor):
+                values[name] = values[name] + centre
+            log_jacobian = log_jacobian + latent.total(log_unit)
         return values, log_jacobian
 
     def _log_density(self, coordinates: Values) -> Tensor:
-        values, total = self._convert(coordinates, 1)
-        total = total + self.model.point_log_prior(values)
-        for name, factor in self.factors.items():
-            log_scale = values.get(f"{name}_log_scale", factor.log_prior_scale)
-            total = total + factor.log_prior(factor.squares(values[name]), log_scale)
-        for name, factor in self.scaled.items():
-            if name not in self.factors:
-                total = total + factor.log_hyperprior(values[f"{name}_log_scale"])
-        for block in self.blocks:
-            total = total + block.expected_log_likelihood(Moments(values))
-        assert isinstance(total, Tensor)
-        return total + self.addition(values) if self.addition else total
+        model, (values, total) = self.model, self._state(coordinates)
+        if self.integrated:
+            total = total + model.log_prior(values) + self.alters(values)
+            return sum((block.log_likelihood(values) for block in model.ego_blocks), total)
+        if model.redefines_density:  # a subclass need not allow for a batch
+            states = (member(values, k) for k in range(len(values["z"])))
+            return total + torch.stack([model.log_joint(state) for state in states])
+        return total + model.log_joint(values)
+
+
+def _centre(latent: Latent) -> Any:
+    return getattr(latent.prior, "mean", 0.0)
+
+
+def _centre_on_encoder(model: JointModel, name: str) -> None:
+    scale = f"{name}_log_scale"
+    model.latents[name].use_prior_(Gaussian(model.belief()[name], _START_RESIDUAL**2, scale))
+    residual = Latent(scale, LogHalfNormal(), 0.0, math.log(_START_RESIDUAL))
+    model.latents[scale] = residual.to(model.like).requires_grad_(False)

@@ -1,9 +1,10 @@
 """The closed-form Taylor updates, a kind of factor at a time, damped so the ELBO never falls.
 
-Each update is written as an increment from the gradient of the expected log-likelihood, which the
+Each update is written as an increment from the gradient of the expected log density, which the
 pair sums deliver in closed form (G for means, J for covariances).
 """
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -11,86 +12,110 @@ import torch
 from torch import Tensor, nn
 
 from torchlsm.errors import InputError
-from torchlsm.model.block import Moments
-from torchlsm.model.factors import Gaussian, Positions
-from torchlsm.model.module import LatentSpaceModel
-from torchlsm.pairs.precision import full_precision
-from torchlsm.pairs.tiles import tile_hessians, tile_sum
+from torchlsm.fast.tiles import Tiles, tile_hessians
+from torchlsm.inference.ascent import Tick, assign_
+from torchlsm.inference.lbfgs import Ascent
+from torchlsm.model.families import Differentiated
+from torchlsm.model.joint import JointModel
+from torchlsm.model.latents import Effects, Latent, Positions
+from torchlsm.model.precision import full_precision
+from torchlsm.model.priors import Gaussian
+from torchlsm.model.tensors import Values, as_batch, detached, member
 
 # A step must earn this share of its first-order gain; less lets a full step bounce to and fro.
 _SUFFICIENT_GAIN = 0.1
 _HALVINGS = 30
+# EM creeps, so a step's gain understates what is left, and the last digits would take too long.
+_CREEP, _LEAST_GAIN = 10, 1e-5
+
+
+def check_closed_form(model: JointModel) -> None:
+    if model.is_noisy:
+        raise InputError(
+            "EM needs the closed-form bound: squared distance, a shared covariance, a Gaussian or "
+            "mixture prior, and no sampled pairs. Use a torch optimiser, or fit's default method."
+        )
 
 
 @torch.no_grad()
-@full_precision()
-def em_step(model: LatentSpaceModel) -> Tensor:
+@full_precision
+def em_step(model: JointModel) -> Tensor:
     """Update every trainable factor in turn, and return the ELBO."""
-    if any(block.method == "sampled" for block in model.blocks):
-        raise InputError("em_step cannot safeguard a sampled ELBO; use a torch optimiser or fit.")
-    model.update_prior_scale_()
+    check_closed_form(model)
     elbo = model.elbo()
-    remaining: set[Tensor] = {
-        parameter for parameter in model.parameters() if parameter.requires_grad
-    }
+    remaining: set[Tensor] = {one for one in model.parameters() if one.requires_grad}
     free = {
         name: factor
         for name, factor in model.factors.items()
-        if factor.mean in remaining and factor.raw_scale in remaining
+        if len(remaining.intersection(factor.parameters())) == 2
     }
-    remaining -= {part for factor in free.values() for part in (factor.mean, factor.raw_scale)}
+    remaining -= {part for factor in free.values() for part in factor.parameters()}
     coefficients = model.coefficients.factors
     effects = [name for name in free if name not in ("z", "w", *coefficients)]
     for group in (["z"], ["w"], coefficients, effects):
-        if names := [name for name in group if name in free and name in model.used_factors]:
+        if names := [name for name in group if name in free and name in model.unknowns]:
             elbo = _update_factors(model, names, elbo)
     for factor in model.factors.values():
-        if factor.log_prior_scale in remaining:
-            remaining.remove(factor.log_prior_scale)
-            elbo = _update_prior_scale(model, factor, elbo)
+        scale = model.unknowns.get(factor.scale_name)
+        if scale is not None and scale.mean in remaining:
+            remaining.remove(scale.mean)
+            elbo = _update_prior_scale(model, factor, scale.mean, elbo)
     # What has no closed form, such as a family's shape or a user's network, follows its gradient.
     others = [parameter for parameter in model.parameters() if parameter in remaining]
     return _gradient_step(model, others, elbo) if others else elbo
 
 
-def position_hessian(model: LatentSpaceModel, name: str, moments: Moments) -> Tensor:
+@torch.no_grad()
+def ascend_by_em(
+    model: JointModel, start: Values, tolerance: float, max_steps: int, tick: Tick
+) -> tuple[Values, Ascent]:
+    """From a batch of one start, on a copy."""
+    twin = copy.deepcopy(model)
+    assign_(twin, member(start, 0))
+    trace, converged = [twin.elbo()], False
+    while len(trace) <= max_steps and not converged:
+        trace.append(em_step(twin))
+        converged = bool(trace[-1] - trace[-2] < max(tolerance / _CREEP, _LEAST_GAIN))
+        tick()
+    values = torch.stack(trace)[:, None]
+    found = as_batch({name: twin.get_parameter(name).detach() for name in start})
+    return found, Ascent(values[:0], values[-1], values.new_full((1,), converged).bool(), values)
+
+
+def position_hessian(model: JointModel, name: str, belief: Values) -> Tensor:
     """H for each node of ``"z"`` or ``"w"``: the Hessian of Σ A(m) in that node's mean."""
-    mean = moments.mean[name]
-    total = mean.new_zeros(*mean.shape, mean.shape[-1])
+    total = belief[name].new_zeros(*belief[name].shape, model.options.dim)
     for block in model.blocks:
-        if name in ("z", block.partner):
-            of_rows, of_columns = tile_hessians(block.pairs, block.summand(moments))
-            if name == "z":
-                total += block.weight * of_rows
-            if name == block.partner:
-                total += block.weight * of_columns
+        if name in (sides := ("z", block.pairs.partner)):
+            hessians, stretch = tile_hessians(block.predictor(belief)), block.stretch(belief)
+            assert stretch
+            own = sum(one for one, side in zip(hessians, sides, strict=True) if side == name)
+            total += block.pairs.times * stretch[0].mT @ own @ stretch[0]
     return total
 
 
-def _update_factors(model: LatentSpaceModel, names: list[str], elbo: Tensor) -> Tensor:
+def _update_factors(model: JointModel, names: list[str], elbo: Tensor) -> Tensor:
     """One damped step for a set of positions, or for several sets of effects at once."""
-    moments, factors = model.moments().detach(), [model.factors[name] for name in names]
-    moments.mean |= {name: moments.mean[name].clone() for name in names}
-    means, spreads = (
-        [part[name].requires_grad_() for name in names] for part in (moments.mean, moments.spread)
-    )
+    belief, factors = detached(model.moments()), [model.factors[name] for name in names]
+    kind = "covariance" if isinstance(factors[0], Positions) else "variance"
+    keys = [*names, *(f"{name}.{kind}" for name in names)]
+    belief |= {key: belief[key].clone().requires_grad_() for key in keys}
+    leaves, n = [belief[key] for key in keys], len(names)
     with torch.enable_grad():
-        gradients = torch.autograd.grad(model.expected_log_likelihood(moments), means + spreads)
-    by_means, by_spreads = gradients[: len(names)], gradients[len(names) :]
+        total = sum((one.log_prior(belief) for one in factors), model.log_likelihood(belief))
+        gradients = torch.autograd.grad(total, leaves)
     bends: list[Tensor | None]
     if not _has_exact_curvature(model):
-        bends = [None] * len(names)
+        bends = [None] * n
     elif isinstance(factors[0], Positions):
-        bends = [position_hessian(model, names[0], moments)]
+        bends = [position_hessian(model, names[0], belief)]
     else:
-        bends = _bends(model, moments, spreads)
-    proposals = list(map(_proposal, factors, by_means, by_spreads, bends))
+        bends = _bends(model, belief, leaves[n:])
+    proposals = list(map(_proposal, factors, [belief] * n, gradients[:n], gradients[n:], bends))
 
     def move(share: float) -> None:
-        for factor, mean, spread, (step, target, _) in zip(
-            factors, means, spreads, proposals, strict=True
-        ):
-            factor.assign_(mean + share * step, torch.lerp(spread, target, share))
+        for k, (factor, (step, target, _)) in enumerate(zip(factors, proposals, strict=True)):
+            factor.assign_(leaves[k] + share * step, torch.lerp(leaves[n + k], target, share))
 
     slope = torch.stack([slope + 0 * target.sum() for _, target, slope in proposals]).sum()
     if not slope.isfinite():
@@ -100,54 +125,52 @@ def _update_factors(model: LatentSpaceModel, names: list[str], elbo: Tensor) -> 
 
 
 def _proposal(
-    factor: Gaussian, by_mean: Tensor, by_spread: Tensor, bend: Tensor | None
+    factor: Effects, belief: Values, by_mean: Tensor, by_spread: Tensor, bend: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The step of the mean, the new spread, and the step's first-order gain."""
-    prior_precision = 1 / factor.current_prior_variance()
+    prior = factor.prior
+    prior_precision = prior.scale(belief) ** -2 if isinstance(prior, Gaussian) else 1.0
     weight = by_mean.new_ones(()) if factor.weight is None else factor.weight
-    gradient = by_mean / weight - (factor.mean - factor.prior_mean) * prior_precision
+    gradient = by_mean / weight
     if isinstance(factor, Positions):
         from_ties = factor.information[:, 0] + prior_precision
-        identity = torch.eye(factor.dim, dtype=by_mean.dtype, device=by_mean.device)
-        curvature = from_ties[:, None, None] * identity + (
-            0 if bend is None else bend / weight[..., None]
-        )
+        curvature = torch.diag_embed(from_ties[:, None].expand_as(by_mean))
+        curvature = curvature if bend is None else curvature + bend / weight[..., None]
         step = (_floored_inverse(curvature, from_ties[:, None] / 2) @ gradient[..., None])[..., 0]
-        n_nodes = factor.n_elements / factor.dim
-        precision = prior_precision * identity - (by_spread + by_spread.mT) / n_nodes
+        precision = -(by_spread + by_spread.mT) * factor.dim / factor.size
         # A floor below the present precision cannot move a fixed point.
-        target = _floored_inverse(precision, 0.5 / torch.linalg.eigvalsh(factor.spread)[-1])
+        target = _floored_inverse(precision, 0.5 / torch.linalg.eigvalsh(factor.covariance)[-1])
     else:
-        target = 1 / (prior_precision - 2 * by_spread / weight)
+        target = -weight / (2 * by_spread)
         step = gradient * target if bend is None else gradient / (prior_precision + bend / weight)
-    return step, target, (gradient * step * weight).sum()
+    return step, target, (by_mean * step).sum()
 
 
-def _update_prior_scale(model: LatentSpaceModel, factor: Gaussian, elbo: Tensor) -> Tensor:
-    log_scale, best = factor.log_prior_scale, factor.best_log_prior_scale()
-    assert log_scale is not None
+def _update_prior_scale(
+    model: JointModel, factor: Latent, log_scale: Tensor, elbo: Tensor
+) -> Tensor:
+    """Under its half-normal prior, the best τ solves τ⁴ + (n − 1)τ² = E Σ θ²."""
+    squares, half = factor.squares(factor.moments()), (factor.size - 1) / 2
+    best = (squares / (half + (half**2 + squares).sqrt())).log() / 2
     return _backtrack(model, [log_scale], lambda _: log_scale.copy_(best), 0 * elbo, elbo)
 
 
-def _has_exact_curvature(model: LatentSpaceModel) -> bool:
+def _has_exact_curvature(model: JointModel) -> bool:
     """Otherwise the ties stand in for A″: on a mesh, it would cost a visit to every pair."""
-    return not model.family.tie_cumulant and all(one.method == "tiles" for one in model.blocks)
+    return not model.family.tie_cumulant and all(one.sums.name != "mesh" for one in model.blocks)
 
 
-def _bends(
-    model: LatentSpaceModel, moments: Moments, variances: list[Tensor]
-) -> list[Tensor | None]:
+def _bends(model: JointModel, belief: Values, variances: list[Tensor]) -> list[Tensor | None]:
     """Σ A″(m)·design²: m holds half of each variance, so differentiate Σ A′(m) by those."""
     with torch.enable_grad():
-        total = moments.mean["z"].new_zeros(())
+        total = belief["z"].new_zeros(())
         for block in model.blocks:
-            summand = block.summand(moments)
-            slopes = replace(summand, function=summand.first_derivative, slope=None)
-            total = total + block.weight * tile_sum(block.pairs, slopes)
+            slopes = replace(block.predictor(belief), family=Differentiated(block.family))
+            total = total + block.pairs.times * Tiles().over_pairs(slopes)
         return list(torch.autograd.grad(2 * total, variances))
 
 
-def _gradient_step(model: LatentSpaceModel, parameters: list[nn.Parameter], elbo: Tensor) -> Tensor:
+def _gradient_step(model: JointModel, parameters: list[nn.Parameter], elbo: Tensor) -> Tensor:
     with torch.enable_grad():
         gradients = torch.autograd.grad(model.elbo(), parameters, materialize_grads=True)
     squared_norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum()
@@ -162,7 +185,7 @@ def _gradient_step(model: LatentSpaceModel, parameters: list[nn.Parameter], elbo
 
 
 def _backtrack(
-    model: LatentSpaceModel,
+    model: JointModel,
     parameters: list[Tensor] | list[nn.Parameter],
     move: Callable[[float], object],
     slope: Tensor,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from torchlsm.inference.whitening import Whitening
+from torchlsm.inference.coordinates import Whitening
 
 _TARGET_ACCEPTANCE = 0.75
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchlsm.inference.whitening import Whitening
+from torchlsm.inference.coordinates import Whitening
 
 _SUFFICIENT_GAIN = 1e-4
 _LARGEST_MOVE = 2.0  # of any one coordinate in a step

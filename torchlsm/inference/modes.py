@@ -7,13 +7,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from torchlsm.fast.integral import AlterIntegral
 from torchlsm.inference.alignment import procrustes_correlation
+from torchlsm.inference.coordinates import Whitening
 from torchlsm.inference.curvature import collective_whitening, laplace_whitening
 from torchlsm.inference.density import Density
-from torchlsm.inference.integration import AlterIntegral
 from torchlsm.inference.lbfgs import maximise
-from torchlsm.inference.whitening import Whitening
-from torchlsm.model.quadrature import Quadrature, make_quadrature
+from torchlsm.model.quadrature import Quadrature
 from torchlsm.model.terms import ALTER_ACTIVITY_SCALE
 
 _SAME_MAP = 0.995  # Procrustes correlation from which two starts count as one
@@ -72,9 +72,8 @@ class ModeSearch:
 
     def regrid(self, points: Tensor, **fineness: float) -> Quadrature:
         """Give the density a quadrature that suits ``points``."""
-        density, top_degree = self.density, self.integral.top_degree
-        quadrature = make_quadrature(density.model, density.values(points), top_degree, **fineness)
-        density.addition = partial(self.integral.log_likelihood, quadrature)
+        quadrature = self.integral.quadrature(self.density.values(points), **fineness)
+        self.density.alters = partial(self.integral.log_likelihood, quadrature)
         return quadrature
 
 

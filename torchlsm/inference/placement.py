@@ -1,7 +1,7 @@
 """Positions for alters that were not in a fit, with everything else held where the fit left it."""
 
-from dataclasses import asdict, replace
-from typing import Any
+import copy
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,15 +10,15 @@ from torch import Tensor
 
 from torchlsm.data.network import EGO_BLOCK, EgoNetwork, Ties
 from torchlsm.errors import InputError
-from torchlsm.inference.ascent import ascend, factor_keys
-from torchlsm.inference.integration import AlterIntegral, can_integrate
+from torchlsm.fast.integral import AlterIntegral
+from torchlsm.inference.ascent import ascend, key
+from torchlsm.inference.plan import choose_sums_, integrates
 from torchlsm.inference.posterior import Posterior
-from torchlsm.model.block import Moments, Values
-from torchlsm.model.module import LatentSpaceModel
-from torchlsm.model.quadrature import make_quadrature, sobol_normal
-from torchlsm.model.selection import AlterKinds
+from torchlsm.model.joint import LOG_PRIOR_SCALE, JointModel
+from torchlsm.model.latents import Effects
+from torchlsm.model.quadrature import sobol_normal
+from torchlsm.model.tensors import Values, means, strips
 from torchlsm.model.terms import ALTER_ACTIVITY, ALTER_ACTIVITY_SCALE
-from torchlsm.pairs.tiles import strips
 
 _NODES, _ROUNDS, _WIDENING = 512, 4, 1.4
 
@@ -26,39 +26,32 @@ _NODES, _ROUNDS, _WIDENING = 512, 4, 1.4
 @torch.no_grad()
 def place_alters(posterior: Posterior, newcomers: EgoNetwork) -> tuple[Tensor, Tensor]:
     """Means (M, D) and covariances (M, D, D) for the alters of ``newcomers``."""
-    old, n_new = posterior.model, len(newcomers.alters)
+    old, n_new, centre = posterior.model, len(newcomers.alters), posterior.centre()
     if not old.alter_blocks or not n_new:
         raise InputError("Placing alters needs a fit with alters, and at least one new alter.")
-    if any(block.offsets for block in old.alter_blocks) or (
-        old.encoder and old.encoder.encodes_alters
-    ):
-        raise InputError("Your own term or encoder knows only the fit's alters; fit again instead.")
-    options: dict[str, Any] = asdict(old.options) | {
-        "min_degree": 0,
-        "pairs": "tiles",
-        "prior_scale": old.w.prior_variance**0.5,
-    }
+    if any(block.has_user_terms for block in old.alter_blocks):
+        raise InputError("Your own term knows only the fit's alters; fit again instead.")
+    if old.encoder and "w" in old.encoder.names:
+        raise InputError("This fit's alters come from your encoder; use fit.model.embed(features).")
+    scale = float(centre[LOG_PRIOR_SCALE].exp()) if old.learns_scale else old.options.scale
+    options = replace(old.options, min_degree=0, prior_scale=scale)
     terms = [term for term in old.terms if term not in old.user_terms]
+    parts = old.parts() | {"terms": terms}
+    parts |= {name: copy.deepcopy(parts[name]) for name in ("geometry", "prior")}
     # The old alters stay in, so that covariates keep their categories.
-    model = LatentSpaceModel(
-        _joined(old.network, newcomers), family=old.family, terms=terms, **options
-    )
-    model.to(old.alpha.mean).requires_grad_(False)
+    model = JointModel(_joined(old.network, newcomers), options, **parts)
+    choose_sums_(model.to(old.like).requires_grad_(False), "tiles")
     if model.coefficients.labels != old.coefficients.labels:
         raise InputError("A new alter has a category of a covariate that the fit has not seen.")
-    values = posterior.centre() | model.coefficients.from_reported(
-        old.coefficients.of(posterior.centre()), model.moments().mean
-    )
-    if type(posterior) is Posterior:
+    values = centre | model.coefficients.from_reported(old.coefficients.of(centre), model.belief())
+    if posterior.method == "variational" and old.has_closed_form:
         return _variational(old, model, values, n_new)
-    kinds = AlterKinds(model)
-    if not can_integrate(kinds):
+    model.z.mean.copy_(values["z"])
+    if not integrates(model):
         return _importance_sampled(model, values, n_new)
-    integral = AlterIntegral(kinds)
-    means, covariances = integral.positions(
-        make_quadrature(model, values, integral.top_degree), values
-    )
-    return means[-n_new:], covariances[-n_new:]
+    integral = AlterIntegral(model)
+    centres, covariances = integral.positions(integral.quadrature(values), values)
+    return centres[-n_new:], covariances[-n_new:]
 
 
 def _joined(network: EgoNetwork, newcomers: EgoNetwork) -> EgoNetwork:
@@ -81,60 +74,53 @@ def _joined(network: EgoNetwork, newcomers: EgoNetwork) -> EgoNetwork:
 
 
 def _variational(
-    old: LatentSpaceModel, model: LatentSpaceModel, values: Values, n_new: int
+    old: JointModel, model: JointModel, values: Values, n_new: int
 ) -> tuple[Tensor, Tensor]:
     """The bound's own optimum, under the fit's shared covariance."""
-    for name, factor in model.factors.items():
+    for name, latent in model.latents.items():
         if name not in model.per_alter:
-            factor.assign_(values[name], old.factors[name].spread)
-        if factor.log_prior_scale is not None:
-            factor.log_prior_scale.copy_(old.factors[name].current_prior_variance().log() / 2)
-    model.family_parameters.load_state_dict(old.family_parameters.state_dict())
+            latent.mean.copy_(values[name])
+            if isinstance(latent, Effects):
+                latent.raw_scale.copy_(old.latents[name].raw_scale)
     model.w.assign_(_centroids(model, values), old.w.covariance)
-    free = [factor_keys("w")[0], *factor_keys(ALTER_ACTIVITY)[:2]]
+    free = [key("w"), key(ALTER_ACTIVITY), key(ALTER_ACTIVITY, "raw_scale")]
     starts = {name: part[None] for name, part in model.named_parameters() if name in free}
     found, _ = ascend(model, starts, tolerance=1e-7, max_passes=500)
     return found[free[0]][0, -n_new:], old.w.covariance.expand(n_new, -1, -1)
 
 
-def _importance_sampled(
-    model: LatentSpaceModel, values: Values, n_new: int
-) -> tuple[Tensor, Tensor]:
+def _importance_sampled(model: JointModel, values: Values, n_new: int) -> tuple[Tensor, Tensor]:
     """Each alter's own posterior, by importance sampling from a Gaussian that adapts to it."""
     dim, first, egos = model.options.dim, len(model.network.alters) - n_new, values["z"]
-    active = ALTER_ACTIVITY in model.factors
-    scales = egos.new_full((dim + active,), model.w.prior_variance**0.5)
-    if active:
-        scales[-1] = values[ALTER_ACTIVITY_SCALE].exp()
+    active = ALTER_ACTIVITY in model.latents
+    scales = egos.new_full((dim + active,), model.prior_scale)
+    scales[dim:] = values[ALTER_ACTIVITY_SCALE].exp() if active else 1.0
     noise = sobol_normal(_NODES, dim + active).to(egos)
     start = torch.nn.functional.pad(_centroids(model, values)[first:], (0, active))
-    at_origin = values | {"z": 0 * egos, "w": 0 * model.w.mean, ALTER_ACTIVITY: egos.new_zeros(1)}
+    values = {name: value for name, value in means(values).items() if name != ALTER_ACTIVITY}
     observed = []
     for block in model.alter_blocks:
-        ties = model.network.blocks[block.name]
+        ties = model.network.blocks[block.pairs.name]
         counts = ties.counts.sign() if model.family.binary else ties.counts
         by_alter = sparse.csr_array(counts.T), sparse.csr_array(ties.hidden.T)
-        observed.append((block.summand(Moments(at_origin)), *by_alter))
-    means, covariances = start.new_empty(n_new, dim), start.new_empty(n_new, dim, dim)
+        observed.append((block, block.predictor(values), *by_alter))
+    centres, covariances = start.new_empty(n_new, dim), start.new_empty(n_new, dim, dim)
     every_ego = torch.arange(len(egos), device=egos.device)[None]
     for strip in strips(_NODES * len(egos), n_new, egos):
-        own, data = slice(first + strip.start, first + strip.stop), []
+        own, mean = slice(first + strip.start, first + strip.stop), start[strip]
         alters = torch.arange(own.start, own.stop, device=egos.device)[:, None]
-        for summand, *matrices in observed:
-            counts, hidden = (egos.new_tensor(one[own].toarray())[:, None] for one in matrices)
-            data.append((counts, 1 - hidden, summand.offset(every_ego, alters)[..., None, :]))
-        mean = start[strip]
         covariance = torch.diag(scales.clamp(max=2) ** 2).expand(len(mean), -1, -1)
-        parameters = {name: values[name] for name in model.family.parameters}
         for _ in range(_ROUNDS):
             points = mean[:, None] + _WIDENING * noise @ torch.linalg.cholesky(covariance).mT
-            eta = (
-                points[..., dim:].sum(-1, keepdim=True) - torch.cdist(points[..., :dim], egos) ** 2
-            )
-            log_weight = (noise.square() - (points / scales).square()).sum(-1) / 2
-            for counts, seen, offsets in data:
+            places, activity = points[..., :dim].flatten(0, 1), points[..., dim:]
+            log_weight = model.prior.log_density(places, values).view(points.shape[:2])
+            log_weight += (noise.square().sum(-1) - (activity / scales[dim:]).square().sum(-1)) / 2
+            for block, eta, *matrices in observed:
+                counts, hidden = (egos.new_tensor(one[own].toarray())[:, None] for one in matrices)
+                full = block.closeness_to(places, values).mT.unflatten(0, points.shape[:2])
+                full = full + eta.offset(every_ego, alters)[..., None, :] + activity.sum(-1, True)
                 log_weight += (
-                    model.family.log_prob(eta + offsets, counts, **parameters) * seen
+                    eta.family.log_prob(full, counts, **eta.parameters) * (1 - hidden)
                 ).sum(-1)
             weight = log_weight.softmax(-1)[..., None]
             mean = (weight * points).sum(1)
@@ -142,13 +128,13 @@ def _importance_sampled(
             # A little of the old spread keeps a round with one dominant point from collapsing.
             kept = weight.square().sum(1, keepdim=True) / 20
             covariance = (weight * centred).mT @ centred + kept * covariance
-        means[strip], covariances[strip] = mean[:, :dim], covariance[:, :dim, :dim]
-    return means, covariances
+        centres[strip], covariances[strip] = mean[:, :dim], covariance[:, :dim, :dim]
+    return centres, covariances
 
 
-def _centroids(model: LatentSpaceModel, values: Values) -> Tensor:
+def _centroids(model: JointModel, values: Values) -> Tensor:
     contacts = model.network.contacts.T
     sums = contacts @ values["z"].cpu().numpy()
     return values["z"].new_tensor(
-        sums / (contacts.sum(axis=1)[:, None] + 0.5 / model.w.prior_variance)
+        sums / (contacts.sum(axis=1)[:, None] + 0.5 / model.prior_scale**2)
     )

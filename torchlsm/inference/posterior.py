@@ -1,62 +1,118 @@
-"""What a fit knows about the unknowns: centres, covariances and draws."""
+"""What a fit knows about the unknowns, whatever method found it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchlsm.model.block import Moments, Values
-from torchlsm.model.module import LatentSpaceModel
+from torchlsm.fast.integral import AlterIntegral
+from torchlsm.limits import batch_sizes
+from torchlsm.model.joint import JointModel
+from torchlsm.model.latents import draws
+from torchlsm.model.quadrature import Quadrature
+from torchlsm.model.tensors import Values, as_batch, means
 
 _MOST_DRAWN_EGOS = 2000
+_ALTER_SUMMARY_DRAWS = 200
 
 
 @dataclass(eq=False)
 class Posterior:
-    """The variational posterior q itself. Calibrated ones refine it; their fields are saved."""
+    """Joint draws if there are any, and otherwise independent Gaussians. Its fields are saved.
 
-    model: LatentSpaceModel
+    Attributes:
+        method: ``"variational"`` (the model's own guide), ``"local"``, ``"laplace"`` or ``"hmc"``.
+        integrated: whether the alters were integrated out.
+        state: the central state, which the map shows; without draws, also the variances.
+        covariances: of ``"z"`` and ``"w"``, (n, D, D), with rotation and shift taken out.
+        draws: all but the alters' unknowns, round by round, each round with every chain. They are
+            as sampled, so that the prior's centre keeps its meaning.
+        alter_draws: the alters' unknowns in the draws that have these ``alter_draw_numbers``.
+        nodes: otherwise, the fields of the quadrature on which alters are drawn given the egos.
+    """
 
-    estimator: ClassVar[str] = "the variational approximation, which makes them too narrow"
+    model: JointModel
+    method: str = "variational"
+    integrated: bool = False
+    state: Values = field(default_factory=dict)
+    covariances: Values = field(default_factory=dict)
+    draws: Values = field(default_factory=dict)
+    n_chains: int = 1
+    alter_draws: Values = field(default_factory=dict)
+    alter_draw_numbers: Tensor | None = None
+    nodes: dict[str, Any] | None = None
 
-    @property
-    def cautions(self) -> list[str]:
-        return []
-
-    @property
-    def chain_count(self) -> int:
-        return 1
+    def belief(self) -> Values:
+        return self.state or self.model.belief()
 
     def centre(self) -> Values:
-        """One representative state: the one that the map shows."""
-        return self.moments().mean
-
-    def moments(self) -> Moments:
-        """Means and variances of the coefficients, among others, if they are Gaussian."""
-        return self.model.moments().detach()
+        return means(self.belief())
 
     def positions(self, name: str) -> tuple[Tensor, Tensor]:
         """Centres (n, D) and covariances (n, D, D) of ``"z"`` or ``"w"``."""
-        factor = self.model.factors[name]
-        mean = factor.mean.detach()
-        return mean, factor.spread.detach().expand(len(mean), -1, -1)
+        belief, like = self.belief(), self.model.like
+        mean = belief.get(name, like[:0])
+        if name in self.covariances:
+            return mean, self.covariances[name]
+        if (shared := belief.get(f"{name}.covariance")) is not None:
+            return mean, shared.expand(len(mean), -1, -1)
+        return mean, torch.diag_embed(belief.get(f"{name}.variance", mean).expand_as(mean))
 
     def states(self, n: int, generator: torch.Generator, alters: bool) -> Iterator[Values]:
         """``n`` joint draws in batches; the alters' unknowns are included only on request."""
-        return self.model.states(n, generator, alters)
+        if self.draws:
+            return self._stored_states(n, generator, alters and bool(self.model.alter_blocks))
+        skipped = () if alters else self.model.per_alter
+        belief = {k: v for k, v in self.belief().items() if k.partition(".")[0] not in skipped}
+        # On a large network, normal numbers cost a quarter as much in float32.
+        return draws(belief, n, generator, torch.float32 if self.method == "local" else None)
 
     def summary_states(self, alters: bool) -> Iterator[Values]:
         """The draws behind every reported average and interval; the same on each call."""
-        nodes = len(self.model.network.labels if alters else self.model.network.egos)
-        n = 400 if nodes < 20_000 else 100
+        n = 400 if self._n_nodes(alters) < 20_000 else 100
+        if self.draws:
+            n = len(self.draws["z"])
+            n = min(n, _ALTER_SUMMARY_DRAWS) if alters else n
         return self.states(n, self.model.generator(0), alters)
 
-    def averaged(self, alters: bool) -> Iterator[Moments]:
-        """The batches over which a tie's probability is averaged; for the paper, the means."""
-        if self.model.options.preset == "paper" and type(self) is Posterior:
-            return iter([Moments(self.centre()).as_batch()])
-        if type(self) is Posterior and len(self.model.network.egos) > _MOST_DRAWN_EGOS:
-            return iter([self.moments().as_batch()])  # where ties are rare, the bound's own average
-        return map(Moments, self.summary_states(alters))
+    def averaged(self, alters: bool) -> Iterator[Values]:
+        """The batches of states, or one belief, over which a tie's probability is averaged."""
+        model, is_guide = self.model, self.method == "variational"
+        is_local = self.method == "local"
+        if (is_guide and model.options.preset == "paper") or (is_local and self.integrated):
+            return iter([as_batch(self.centre())])
+        # Independent draws would pull apart neighbours that move together. Where ties are rare,
+        # the bound's own log E[exp η] gives the average probability without any.
+        is_large = is_local or (is_guide and len(model.network.egos) > _MOST_DRAWN_EGOS)
+        if is_large and model.has_jensen_bound:
+            return iter([as_batch(model.belief())])
+        return self.summary_states(alters)
+
+    def _n_nodes(self, alters: bool) -> int:
+        return len(self.model.network.labels if alters else self.model.network.egos)
+
+    def _stored_states(self, n: int, generator: torch.Generator, alters: bool) -> Iterator[Values]:
+        like = self.model.like
+        pool = torch.arange(len(self.draws["z"]), device=like.device)
+        if alters and self.alter_draw_numbers is not None:
+            pool = self.alter_draw_numbers.to(like.device)
+        chosen = torch.arange(n, device="cpu") * len(pool) // n
+        if n < len(pool):  # an even stride could keep hitting the same chains
+            chosen = torch.randperm(len(pool), generator=generator, device=like.device)[:n].cpu()
+        for part in chosen.split(batch_sizes(n, self._n_nodes(alters) * (like.shape[1] + 1))):
+            values = {name: value[pool[part]].to(like) for name, value in self.draws.items()}
+            if alters and self.nodes is not None:
+                nodes = Quadrature(**self.nodes)
+                states = ({name: values[name][k] for name in values} for k in range(len(part)))
+                drawn = [self._integral.draw(nodes, state, generator) for state in states]
+                values |= {name: torch.stack([one[name] for one in drawn]) for name in drawn[0]}
+            elif alters:
+                values |= {name: value[part].to(like) for name, value in self.alter_draws.items()}
+            yield values
+
+    @cached_property
+    def _integral(self) -> AlterIntegral:
+        return AlterIntegral(self.model)

@@ -1,20 +1,25 @@
-"""The model and its guide as Pyro programs. Neither touches Pyro's global parameter store."""
+"""The model and its guide as Pyro programs. Neither keeps values in Pyro's global store."""
 
+import weakref
+from functools import partial
 from typing import Any, ClassVar
 
 import pyro
 import pyro.distributions as dist
 import torch
+from pyro.infer import Trace_ELBO
 from pyro.poutine.runtime import effectful
 from torch import Tensor
 
+from torchlsm.inference.ascent import Tick, ascend, trainable
+from torchlsm.inference.lbfgs import Ascent
 from torchlsm.limits import check_dense
-from torchlsm.model.block import Values
 from torchlsm.model.families import Family
-from torchlsm.model.module import FAMILY_PRIOR_SCALE, LatentSpaceModel
-from torchlsm.model.quadrature import make_quadrature
-from torchlsm.model.selection import AlterKinds, log_seen
-from torchlsm.model.terms import ALTER_ACTIVITY_SCALE
+from torchlsm.model.joint import LOG_PRIOR_SCALE, JointModel
+from torchlsm.model.latents import Latent
+from torchlsm.model.precision import full_precision
+from torchlsm.model.priors import Gaussian
+from torchlsm.model.tensors import Values
 
 
 class TieDistribution(dist.TorchDistribution):
@@ -39,56 +44,105 @@ class TieDistribution(dist.TorchDistribution):
         return torch.zeros_like(eta).masked_scatter(tied, counts.to(eta.dtype))
 
 
-def generative_model(model: LatentSpaceModel) -> None:
-    """Sites: each factor by its name, ``NAME_log_scale`` if learned, and ``BLOCK_ties``."""
-    network, zero = model.network, model.alpha.mean.new_zeros(())
+class _PriorDistribution(dist.TorchDistribution):
+    """Any prior but a Gaussian, for all of a latent's elements together."""
+
+    arg_constraints: ClassVar = {}
+
+    def __init__(self, latent: Latent, values: Values) -> None:
+        self.latent, self.values = latent, dict(values)
+        super().__init__(event_shape=torch.Size(latent.shape), validate_args=False)
+
+    @property
+    def support(self) -> Any:
+        return dist.constraints.independent(dist.constraints.real, len(self.event_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.latent.log_prior(self.values | {self.latent.name: value})
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        one = self.latent.prior.given(self.values)
+        each = self.event_shape[: len(self.event_shape) - len(one.batch_shape + one.event_shape)]
+        return one.sample((*sample_shape, *each)).to(self.latent.information)
+
+
+@full_precision
+def generative_model(model: JointModel, prefix: str = "", selected: bool = True) -> None:
+    """Sites: each unknown and each covariate's coefficient by its name, and ``BLOCK_ties``."""
+    network, zero = model.network, model.like.new_zeros(())
     check_dense(len(network.egos) * len(network.labels), "The Pyro model", "use fit or elbo()")
-    values = {
-        name: pyro.sample(name, dist.Normal(zero + centre, FAMILY_PRIOR_SCALE))
-        for name, centre in model.family.parameters.items()
-    }
-    for name, factor in model.used_factors.items():
-        if factor.log_prior_scale is not None:
-            log_half_normal = dist.TransformedDistribution(
-                dist.HalfNormal(zero + 1),
-                [dist.transforms.ExpTransform().inv],
-            )
-            values[f"{name}_log_scale"] = pyro.sample(f"{name}_log_scale", log_half_normal)
-            scale = values[f"{name}_log_scale"].exp()[(..., *[None] * factor.event_ndim)]
-        else:
-            scale = zero + factor.prior_variance**0.5
-        prior = dist.Normal(torch.zeros_like(factor.information) + factor.prior_mean, scale)
-        values[name] = pyro.sample(name, prior.to_event(factor.event_ndim))
+    values = {LOG_PRIOR_SCALE: model.belief()[LOG_PRIOR_SCALE]} if model.learns_scale else {}
+    for name, latent in _hyperparameters_first(model):
+        values[name] = pyro.sample(prefix + name, _prior(latent, values))
+    labels, taken = model.coefficients.labels, len(model.blocks)
+    if labels[taken:]:
+        in_own_units = model.coefficients.of(values).unbind(-1)
+        for label, value in zip(labels[taken:], in_own_units[taken:], strict=True):
+            pyro.deterministic(prefix + label + "_coefficient" * (label in values), value, 0)
     for block in model.blocks:
-        mask, ties = block.pairs.mask(), block.ties
-        counts = zero.new_zeros(mask.shape).index_put((ties.row, ties.column), ties.count)
+        pairs, eta, everyone = block.pairs, block.predictor(values), slice(block.pairs.n_columns)
+        counted = pairs.counted(slice(0, pairs.n_columns))
         # Pairs that do not count get a harmless η, so that no overflow reaches a gradient.
-        eta = block.predictor(values) * mask
-        likelihood = TieDistribution(model.family, eta, block.family_parameters(values))
-        with pyro.poutine.scale(scale=block.weight):
-            pyro.sample(f"{block.name}_ties", likelihood.mask(mask).to_event(2), obs=counts)
+        harmless = eta(slice(None), everyone).where(counted, 0.0)
+        likelihood = TieDistribution(model.family, harmless, eta.parameters).mask(counted)
+        with pyro.poutine.scale(scale=pairs.times):
+            pyro.sample(
+                f"{prefix}{pairs.name}_ties", likelihood.to_event(2), obs=pairs.dense_counts()
+            )
     for number, term in enumerate(model.user_terms):
-        pyro.factor(f"term_{number}_prior", zero + term.log_prior())
-    if model.alter_blocks and model.options.min_degree:
-        # The nodes must not follow the state, or the density would be no fixed function of it.
-        widest = {
-            "z": zero.new_ones(1, 1) * 3.5 * model.options.scale,
-            ALTER_ACTIVITY_SCALE: zero + 1,
-        }
-        nodes = make_quadrature(model, {name: widest[name] for name in widest if name in values})
-        pyro.factor("selection", -log_seen(AlterKinds(model), nodes, values).to(zero))
+        pyro.factor(f"{prefix}term_{number}_prior", zero + term.log_prior())
+    if model.redefines_density:  # whatever a subclass adds to the above, selection included
+        stock = JointModel.log_prior(model, values) + JointModel.log_likelihood(model, values)
+        pyro.factor(f"{prefix}own_density", model.log_joint(values) - stock)
+    elif model.is_selected and selected:
+        pyro.factor(f"{prefix}selection", -model.selection().log_seen(values).to(zero))
 
 
-def variational_guide(model: LatentSpaceModel) -> None:
-    for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            _announce(parameter, name=f"lsm.{name}")
-    for name, value in model.family_parameters.items():
-        pyro.sample(name, dist.Delta(value))
-    for name, factor in model.used_factors.items():
-        if factor.log_prior_scale is not None:
-            pyro.sample(f"{name}_log_scale", dist.Delta(factor.log_prior_scale))
-        pyro.sample(name, factor.distribution())
+def variational_guide(model: JointModel, prefix: str = "") -> None:
+    # Pyro's optimisers look a parameter's name up here, for their state and their settings.
+    names = pyro.get_param_store()._param_to_name
+    for name, parameter in trainable(model).items():
+        _announce(parameter, name=f"{prefix}lsm.{name}")
+        if parameter.is_leaf and parameter not in names:
+            weakref.finalize(model, names.pop, parameter, None)
+            names[parameter] = f"{prefix}lsm.{name}"
+    belief = model.moments()
+    for name, latent in _hyperparameters_first(model):
+        mean, n_axes = belief[name], len(latent.shape)
+        if (covariance := belief.get(f"{name}.covariance")) is not None:
+            guide = dist.MultivariateNormal(mean, covariance).to_event(1)
+        elif (variance := belief.get(f"{name}.variance")) is not None:
+            guide = dist.Normal(mean, variance.sqrt()).to_event(n_axes)
+        else:
+            guide = dist.Delta(mean, event_dim=n_axes)
+        pyro.sample(prefix + name, guide)
+
+
+def ascend_by_svi(
+    model: JointModel, starts: Values, max_passes: int, tick: Tick
+) -> tuple[Values, Ascent]:
+    """One start, up Pyro's own estimate of the ELBO. Like the bound, it leaves selection out."""
+    programs = partial(generative_model, model, selected=False), partial(variational_guide, model)
+    device, loss = model.like.device, Trace_ELBO().differentiable_loss
+    # Pyro draws from the global generator, so it is put back afterwards.
+    with torch.random.fork_rng([] if device.type == "cpu" else [device]):
+        if device.type == "cpu":
+            torch.set_rng_state(model.stream.generator(device).get_state())
+        else:
+            torch.cuda.set_rng_state(model.stream.generator(device).get_state(), device)
+        return ascend(model, starts, 0.0, max_passes, tick, lambda: -loss(*programs))
+
+
+def _hyperparameters_first(model: JointModel) -> list[tuple[str, Latent]]:
+    return sorted(model.unknowns.items(), key=lambda item: item[1].is_gaussian)
+
+
+def _prior(latent: Latent, values: Values) -> dist.TorchDistribution:
+    prior, like, n_axes = latent.prior, latent.information, len(latent.shape)
+    if not isinstance(prior, Gaussian):
+        return _PriorDistribution(latent, values)
+    scale = (like.new_zeros(()) + prior.scale(values))[(..., *[None] * n_axes)]
+    return dist.Normal(like.new_tensor(prior.mean).expand_as(like), scale).to_event(n_axes)
 
 
 @effectful(type="param")

@@ -1,1 +1,1 @@
-"""The model: Gaussian factors, families, terms, blocks and the module that joins them."""
+"""The one definition of the model. Nothing here knows how it is fitted."""

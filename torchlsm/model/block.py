@@ -1,236 +1,298 @@
-"""One block of pairs (ego–ego or ego–alter) and its share of the likelihood."""
+"""One block of pairs: its linear predictor η, and its share of the likelihood."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol, cast
+from typing import Any
 
-import numpy as np
 import torch
-from scipy import sparse
-from torch import Tensor, nn
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
-from torchlsm.data.network import EGO_BLOCK, Ties
-from torchlsm.model.factors import trace
 from torchlsm.model.families import Family
-from torchlsm.model.loadings import Loading
-from torchlsm.pairs.problem import Index, PairSet, PairSum, Summand, keep
-from torchlsm.pairs.ties import TieList
-from torchlsm.pairs.tiles import dense_arguments, tile_sum
+from torchlsm.model.geometries import GEOMETRIES, QUADRATIC, Geometry, Radial, Squared, factors
+from torchlsm.model.pairs import Pairs
+from torchlsm.model.precision import full_precision
+from torchlsm.model.tensors import Index, Values, at_ends, means, strips, trace
+from torchlsm.model.terms import Term, slope_name
 
-Values = dict[str, Tensor]
-INTERCEPTS = {EGO_BLOCK: "alpha", "alter": "beta", "outgoing": "beta", "incoming": "beta_in"}
-
-
-class Offset(Protocol):
-    """A deterministic addition to η, from row and column indices."""
-
-    def __call__(self, row: Index, column: Index, /) -> Tensor: ...
-
-    def weights(self) -> list[Tensor]: ...
+# Autograd keeps several numbers for each pair. Past this many, it recomputes them strip by strip.
+MAX_KEPT_PAIRS = 1_250_000
 
 
 @dataclass
-class Moments:
-    """Means and variances (covariances, for positions) by name, with any batch dimensions.
+class Predictor:
+    """η = a + b + ρ·geometry(u, v) + pair terms, for any pairs of one block.
 
-    Without ``spread`` this is one exact state, and the bound is the log-likelihood itself.
-    ``mean`` also holds the family's parameters.
+    From a Gaussian belief it is m = log E exp η, which has the same form. Leading axes are a batch.
     """
 
-    mean: Values
-    spread: Values = field(default_factory=dict)
+    pairs: Pairs
+    family: Family
+    geometry: Geometry
+    terms: list[Term]  # those with a part for each pair
+    rows: Tensor  # u, (..., D, n_rows)
+    columns: Tensor  # v, (..., D, n_columns)
+    row_offset: Tensor  # a, (..., n_rows) or (..., 1)
+    column_offset: Tensor  # b, (..., n_columns) or (..., 1)
+    values: Values  # whatever else it depends on
 
-    def detach(self) -> "Moments":
-        return self._mapped(Tensor.detach)
+    def __call__(self, row: Index, column: Index) -> Tensor:
+        return self.offset(row, column) + self.closeness(row, column)
 
-    def as_batch(self) -> "Moments":
-        return self._mapped(lambda value: value[None])
+    def offset(self, row: Index, column: Index) -> Tensor:
+        """η without the geometry."""
+        ends = torch.add(*at_ends(self.row_offset, row, self.column_offset, column))
+        return sum(self.pair_parts(row, column), ends)
 
-    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Moments":
-        parts = self.mean, self.spread
-        return Moments(*({name: change(value) for name, value in part.items()} for part in parts))
+    def pair_parts(self, row: Index, column: Index) -> list[Tensor]:
+        return [term.at_pairs(self.pairs, self.values, row, column) for term in self.terms]
 
+    def closeness(self, row: Index, column: Index) -> Tensor:
+        """What the geometry adds. A built-in one gets a tile from one matrix product."""
+        geometry, unknowns = self.geometry, self._shaped(self.geometry.unknowns)
+        if isinstance(row, slice) and self.is_built_in:
+            form = self.form or (-2.0, -1.0)  # the squared distance
+            left, right = factors(self.rows[..., row], self.columns[..., column], 0.0, 0.0, form)
+            added = left.mT @ right
+            if not self.form and isinstance(geometry, Radial):
+                added = geometry.profile(added.relu(), **unknowns)
+        else:
+            row, column = self.pairs.listed(row, column)
+            ends = [one.movedim(-3, -1) for one in at_ends(self.rows, row, self.columns, column)]
+            added = geometry(*ends[:: 1 if self.pairs.rows_send else -1], **unknowns)
+        log_slope = self.values.get(slope_name(self.pairs))
+        return added if log_slope is None else added * log_slope.exp()[..., None, None]
 
-class Block(nn.Module):
-    """Egos (rows) against egos or alters (columns).
+    def hazard(self, eta: Tensor) -> Tensor:
+        """−log P(no tie), the family's cumulant."""
+        return self.family.cumulant(eta, **self.parameters)
 
-    ``weight`` is the number of times that each pair counts, and ``column_weight`` the number of
-    equal alters for which each column stands.
-    """
+    def probability(self, eta: Tensor) -> Tensor:
+        return self.family.tie_probability(eta, **self.parameters)
 
-    def __init__(
-        self,
-        name: str,
-        ties: Ties,
-        family: Family,
-        directed: bool,
-        weight: float = 1.0,
-        column_weight: np.ndarray | None = None,
-    ) -> None:
-        super().__init__()
-        self.name, self.family, self.weight = name, family, weight
-        within = name == EGO_BLOCK
-        symmetric = within and not directed
-        self.partner = "z" if within else "w"
-        self.intercept = INTERCEPTS[name]
-        self.rows_send = name != "incoming"
-        counts = ties.counts.sign() if family.binary else ties.counts
-        self.ties = TieList(sparse.triu(counts, k=1) if symmetric else counts, column_weight)
-        self.pairs = PairSet(ties.hidden, within, symmetric, column_weight)
-        self.method = "tiles"
-        self.pair_sum: PairSum = tile_sum
-        self._loadings = nn.ModuleList()
-        self.offsets: list[Offset] = []
-        # Distinct ties per node; a merged column is counted as one of its alters.
-        present = ties.counts.sign()
-        self.column_degree = present.sum(axis=0)
-        self.row_degree = present.sum(axis=1) if column_weight is None else present @ column_weight
-        if not family.binary and not family.parameters:
-            # Without overdispersion, every event informs.
-            self.column_degree = counts.sum(axis=0)
-            self.row_degree = counts @ (
-                np.ones(counts.shape[1]) if column_weight is None else column_weight
-            )
+    def listed_hazard(self, row: Tensor, column: Tensor) -> Tensor:
+        """Its sum over some pairs."""
+        hazard, weight = self.hazard(self(row, column)), self.pairs.weight
+        hazard = hazard * (row != column) if self.pairs.within else hazard
+        return (hazard if weight is None else hazard * weight[column]).sum((-2, -1))
+
+    def strips(self, depth: int = 0) -> Iterator[slice]:
+        """Runs of columns whose tiles leave room for ``depth`` more numbers for each pair."""
+        depth += self.rows.shape[:-2].numel() + 3 * bool(self.terms)
+        return strips(self.pairs.n_rows, self.pairs.n_columns, self.rows, depth)
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """Under a quadratic geometry, two matrices whose product is η less the pair terms."""
+        assert self.form
+        offsets = self.row_offset[..., None, :], self.column_offset[..., None, :]
+        return factors(self.rows, self.columns, *offsets, self.form)
+
+    @torch.no_grad()
+    def tiles(
+        self, cuts: Iterable[slice] = (), masked: bool = True
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """Each strip with its η, down to its last row with a pair; −∞ where none counts."""
+        product = self.factors() if self.form else None
+        for strip in cuts or self.strips():
+            rows = self.pairs.rows_of(strip)
+            if product is None:
+                eta = self(rows, strip).contiguous()
+            else:
+                eta = product[0][..., rows].mT @ product[1][..., strip]
+                for part in self.pair_parts(rows, strip):
+                    eta += part
+            yield strip, self.pairs.mask_(eta, strip) if masked else eta
 
     @property
-    def loadings(self) -> Iterator[Loading]:
-        return cast(Iterator[Loading], iter(self._loadings))
-
-    def add(self, *loadings: Loading) -> None:
-        self._loadings.extend(loadings)
-        ties = self.ties
-        for one in loadings:
-            if one.pair_mean:
-                design = one.at_pairs(ties.row[None], ties.column[None])[:, 0]
-                keep(one, tie_total=(design @ (ties.count * ties.weight)).numpy())
+    def form(self) -> tuple[float, float] | None:
+        return QUADRATIC.get(type(self.geometry))
 
     @property
-    def varies_by_pair(self) -> bool:
-        """Whether η holds more than a distance and one offset for each end."""
-        return bool(self.offsets) or any(loading.pair_mean for loading in self.loadings)
+    def is_built_in(self) -> bool:
+        return type(self.geometry) in GEOMETRIES.values()
 
     @property
-    def singles_out_columns(self) -> bool:
-        return bool(self.offsets) or any(loading.singles_out_columns for loading in self.loadings)
+    def parameters(self) -> Values:
+        """The family's keywords."""
+        return self._shaped(self.family.parameters)
 
-    def expected_log_likelihood(self, moments: Moments) -> Tensor:
-        """Σ y·E[η] − A(log E[exp η]) over the block's pairs."""
-        mean, ties, family = moments.mean, self.ties, self.family
-        row_mean, column_mean = node_means = self.node_offsets(mean)
-        spread = self._difference_covariance(moments)
-        summand = self._summand(moments, node_means, spread)
-        total = _dot(row_mean, ties.by_row.total, ties.total)
-        total = total + _dot(column_mean, ties.by_column.total, ties.total)
-        total = total - ties.squared_distances(summand.rows, summand.columns)
-        if spread is not None:
-            total = total - ties.total * trace(spread)
-        parameters = self.family_parameters(mean)
-        row, column = ties.row[None], ties.column[None]
-        for one in self.loadings:
-            if one.pair_mean:
-                total = total + mean[one.factor] @ one.tie_total
-        for offset in self.offsets:
-            total = total + offset(row, column)[0] @ (ties.count * ties.weight)
-        if family.log_base:
-            base = family.log_base(ties.distinct_count[None], **parameters)
-            total = total + (base * ties.distinct_weight).sum((-2, -1))
-        if family.tie_cumulant:
-            cost = family.tie_cumulant(summand.argument(row, column), ties.count, **parameters)
-            total = total - (cost * ties.weight).sum((-2, -1))
-        total = total - self.pair_sum(self.pairs, summand)
-        return total if self.weight == 1 else self.weight * total
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [self.rows, self.columns, self.row_offset, self.column_offset, *self.values.values()]
 
-    def summand(self, moments: Moments) -> Summand:
-        """The sum of A(m) over pairs, where m = log E[exp η]; for an exact state, m is η."""
-        node_means = self.node_offsets(moments.mean)
-        return self._summand(moments, node_means, self._difference_covariance(moments))
+    def over(self, tensors: Sequence[Tensor]) -> "Predictor":
+        """The same function of other ``tensors``."""
+        u, v, a, b, *others = tensors
+        values = dict(zip(self.values, others, strict=True))
+        return replace(self, rows=u, columns=v, row_offset=a, column_offset=b, values=values)
 
-    def predictor(self, values: Values, columns: slice = slice(None)) -> Tensor:
-        """η for every row against a run of columns, as (..., rows, columns)."""
-        return dense_arguments(self.summand(Moments(values)), columns)
+    def without_terms(self) -> "Predictor":
+        return replace(self, terms=[])
 
-    def tie_probability(self, eta: Tensor, values: Values) -> Tensor:
-        return self.family.tie_probability(eta, **self.family_parameters(values))
+    def _shaped(self, names: Any) -> Values:
+        return {name: self.values[name][..., None, None] for name in names}
 
-    def family_parameters(self, values: Values) -> Values:
-        """The family's keywords, shaped to broadcast against a tile."""
-        return {name: values[name][..., None, None] for name in self.family.parameters}
 
-    def row_offset(self, values: Values, power: int = 1) -> Tensor:
-        """What the loadings add for each row; (..., 1) if all get the same."""
-        present = [one for one in self.loadings if one.factor in values]
-        return cast(Tensor, _add([one.at_rows(values[one.factor], power) for one in present]))
+Part = Callable[[Predictor], Tensor]
 
-    def node_offsets(self, values: Values, power: int = 1) -> tuple[Tensor, Tensor]:
-        """That, and the same for each column."""
-        rows = self.row_offset(values, power)
-        columns = _add([one.at_columns(values[one.factor], power) for one in self.loadings])
-        return rows, rows.new_zeros(*rows.shape[:-1], 1) if columns is None else columns
 
-    def _difference_covariance(self, moments: Moments) -> Tensor | None:
-        return moments.spread["z"] + moments.spread[self.partner] if moments.spread else None
+class Sums:
+    """The plain way to sum over a block: ``Geometry.forward`` and autograd, a strip at a time."""
 
-    def _summand(
-        self, moments: Moments, node_means: tuple[Tensor, Tensor], spread: Tensor | None
-    ) -> Summand:
-        rows, columns = moments.mean["z"].mT, moments.mean[self.partner].mT
-        row_offset, column_offset = node_means
-        precision = torch.eye(rows.shape[-2], dtype=rows.dtype, device=rows.device)
-        if spread is not None:
-            widened = torch.add(precision, spread, alpha=2)
-            precision = torch.linalg.inv_ex(widened).inverse
-            row_variance, column_variance = self.node_offsets(moments.spread, power=2)
-            row_offset = row_offset.add(row_variance - widened.logdet()[..., None], alpha=0.5)
-            column_offset = column_offset.add(column_variance, alpha=0.5)
-        parameters = self.family_parameters(moments.mean)
-        captured = list(parameters.values())
-        extra = None
-        paired = [one for one in self.loadings if one.pair_variance]
-        if self.varies_by_pair or (paired and moments.spread):
-            # Views of their own, so that a tile's backward pass stops at them.
-            own = Moments(
-                {one.factor: moments.mean[one.factor][...] for one in paired},
-                {one.factor: moments.spread[one.factor][...] for one in paired if moments.spread},
-            )
-            extra = partial(self._pair_offset, own)
-            captured += [*own.mean.values(), *own.spread.values()]
-            captured += [weight for offset in self.offsets for weight in offset.weights()]
-        return Summand(
-            rows,
-            columns,
-            row_offset,
-            column_offset,
-            precision,
-            partial(self.family.cumulant, **parameters),
-            self.family.slope and partial(self.family.slope, **parameters),
-            extra,
-            captured,
-            self.family.exponential,
+    name = "plain"
+
+    def over_ties(self, eta: Predictor) -> Tensor:
+        """Σ y·η."""
+        pairs = eta.pairs
+        return (eta(pairs.row, pairs.column) * (pairs.count * pairs.tie_weight)).sum((-2, -1))
+
+    def over_pairs(self, eta: Predictor) -> Tensor:
+        """Σ −log P(no tie)."""
+        return add_up(eta, self.parts(eta))
+
+    def parts(self, eta: Predictor) -> list[Part]:
+        return [partial(strip_hazard, strip, True) for strip in eta.strips(eta.rows.shape[-2])]
+
+
+def strip_hazard(strip: slice, listed: bool, eta: Predictor) -> Tensor:
+    pairs, counted = eta.pairs, eta.pairs.counted(strip)
+    where = pairs.rows_of(strip), strip
+    # A pair that does not count gets a harmless η, so that no overflow reaches a gradient.
+    harmless = eta(*(pairs.listed(*where) if listed else where)).where(counted, 0.0)
+    weight = counted if pairs.weight is None else counted * pairs.weight[strip]
+    return (eta.hazard(harmless) * weight).sum((-2, -1))
+
+
+def less_hidden(eta: Predictor, parts: list[Part]) -> list[Part]:
+    """For parts that cannot skip the hidden pairs."""
+    row, column = eta.pairs.hidden_row[None], eta.pairs.hidden_column[None]
+    return [*parts, lambda eta: -eta.listed_hazard(row, column)] if row.numel() else parts
+
+
+def add_up(eta: Predictor, parts: list[Part]) -> Tensor:
+    """The sum of ``parts``, differentiable in every tensor that they use, in bounded memory."""
+    if is_transformed():
+        check_keepable(eta.pairs, "torch.func")
+    elif torch.is_grad_enabled() and eta.pairs.size * eta.rows.shape[:-2].numel() > MAX_KEPT_PAIRS:
+        parts = [partial(_recomputed, part) for part in parts]
+    return torch.stack([part(eta) for part in parts]).sum(0)
+
+
+def is_transformed() -> bool:
+    """Whether ``torch.func`` or forward-mode autograd is at work."""
+    forward_level = torch.autograd.forward_ad._current_level
+    return torch._C._are_functorch_transforms_active() or forward_level >= 0
+
+
+def check_keepable(pairs: Pairs, what: str) -> None:
+    if pairs.size > MAX_KEPT_PAIRS:
+        raise RuntimeError(
+            f"{what} serves up to {MAX_KEPT_PAIRS:,} pairs in a block, and this one has "
+            f"{pairs.size:,.0f}. First derivatives by backward() have no limit."
         )
 
-    def _pair_offset(self, moments: Moments, row: Index, column: Index) -> Tensor:
-        """The mean plus half the variance of everything that belongs to neither end alone."""
-        coefficients, designs = [], []
-        for one in self.loadings:
-            if one.pair_mean:
-                coefficients.append(moments.mean[one.factor])
-                designs.append(one.at_pairs(row, column))
-            if one.pair_variance and moments.spread:
-                coefficients.append(moments.spread[one.factor] / 2)
-                designs.append(designs[-1].square() if one.pair_mean else one.at_pairs(row, column))
-        parts: list[Tensor | None] = [offset(row, column) for offset in self.offsets]
-        if designs:
-            design = torch.cat(designs)
-            total = torch.cat(coefficients, -1) @ design.flatten(1)
-            parts.append(total.unflatten(-1, design.shape[1:]))
-        return cast(Tensor, _add(parts))
+
+def _recomputed(part: Part, eta: Predictor) -> Tensor:
+    results: list[Tensor] = []
+
+    @full_precision
+    def run(_: Tensor) -> Tensor:
+        results.append((result := part(eta)).detach())
+        if results[1:] and not results[0].allclose(results[-1], equal_nan=True):
+            raise RuntimeError(
+                "A term or geometry changed between elbo() and backward(), which calls it again "
+                "on a large network. Inside functional_call, take the gradient there too."
+            )
+        return result
+
+    return checkpoint(run, eta.rows, use_reentrant=False, early_stop=False)
 
 
-def _add(parts: list[Tensor | None]) -> Tensor | None:
+@dataclass
+class Block:
+    """Pairs, and how their ties depend on the unknowns. The model owns all these parts."""
+
+    pairs: Pairs
+    family: Family
+    geometry: Geometry
+    terms: list[Term]
+    sums: Sums = field(default_factory=Sums)
+
+    def log_likelihood(self, values: Values) -> Tensor:
+        """Σ log p(y | η) at a state. For a Gaussian belief, the bound Σ y·E[η] − A(log E exp η)."""
+        pairs, family, eta = self.pairs, self.family, self.predictor(values)
+        if (covariance := self._covariance(values)) is None:
+            total = self.sums.over_ties(eta)
+        else:
+            total = self.sums.over_ties(self.predictor(means(values)))
+            total = total.add(trace(covariance), alpha=-pairs.total)
+        if family.log_base:
+            base = family.log_base(pairs.distinct_count, **eta.parameters)
+            total = total + (base * pairs.distinct_weight).sum((-2, -1))
+        if family.tie_cumulant:
+            cost = family.tie_cumulant(eta(pairs.row, pairs.column), pairs.count, **eta.parameters)
+            total = total - (cost * pairs.tie_weight).sum((-2, -1))
+        total = total - self.sums.over_pairs(eta)
+        return total if pairs.times == 1 else pairs.times * total
+
+    def predictor(self, values: Values) -> Predictor:
+        pairs, geometry = self.pairs, self.geometry
+        rows, columns = values["z"].mT, values[pairs.partner].mT
+        terms = [term for term in self.terms if term.has_pair_part("z.covariance" in values)]
+        ends = [term.at_ends(values) for term in self.terms]
+        row_offset, column_offset = (_total([end[side] for end in ends], rows) for side in (0, 1))
+        names = [*self.family.parameters, *geometry.unknowns]
+        names += [name for term in terms for name in term.unknown_names or ()]
+        if type(geometry) not in QUADRATIC:
+            names.append(slope_name(pairs))
+        elif (stretch := self.stretch(values)) is not None:
+            rows, row_offset = stretch[0] @ rows, row_offset + stretch[1][..., None]
+            columns = rows if pairs.within else stretch[0] @ columns
+        used = {name: values[name] for name in names if name in values}
+        return Predictor(
+            pairs, self.family, geometry, terms, rows, columns, row_offset, column_offset, used
+        )
+
+    def closeness_to(self, points: Tensor, values: Values) -> Tensor:
+        """What the geometry would add for each ego and an alter at each point: (..., N, G)."""
+        eta = replace(self, terms=[]).predictor(values | {"w": points})
+        return eta.closeness(slice(None), slice(len(points)))
+
+    def stretch(self, values: Values) -> tuple[Tensor, Tensor] | None:
+        """A quadratic geometry takes in a slope, and a shared covariance, as a linear map of the
+        points and a shift of η."""
+        covariance, log_slope = self._covariance(values), values.get(slope_name(self.pairs))
+        if log_slope is None:
+            return None if covariance is None else Squared.blurred(covariance)
+        root = (log_slope / 2).exp()[..., None, None]
+        if covariance is None:
+            identity = torch.diag_embed(torch.ones_like(values["z"][..., 0, :]))
+            return root * identity, torch.zeros_like(log_slope)
+        whitening, shift = Squared.blurred(covariance)
+        return root * whitening, shift
+
+    @property
+    def has_user_terms(self) -> bool:
+        return any(term.unknown_names is None for term in self.terms)
+
+    @property
+    def has_pair_terms(self) -> bool:
+        return any(term.has_pair_part(is_belief=True) for term in self.terms)
+
+    @property
+    def tells_alters_apart(self) -> bool:
+        return any(term.tells_alters_apart for term in self.terms)
+
+    def _covariance(self, values: Values) -> Tensor | None:
+        """Of √ρ·(u − v)."""
+        if "z.covariance" not in values:
+            return None
+        covariance = values["z.covariance"] + values[f"{self.pairs.partner}.covariance"]
+        log_slope = values.get(slope_name(self.pairs))
+        return covariance if log_slope is None else covariance * log_slope.exp()[..., None, None]
+
+
+def _total(parts: Sequence[Tensor | None], points: Tensor) -> Tensor:
     present = [part for part in parts if part is not None]
-    return sum(present[1:], present[0]) if present else None
-
-
-def _dot(offset: Tensor, counts: Tensor, total: float) -> Tensor:
-    return offset[..., 0] * total if offset.shape[-1] == 1 else offset @ counts
+    return sum(present[1:], present[0]) if present else points.new_zeros(*points.shape[:-2], 1)

@@ -35,11 +35,11 @@ class Coefficients:
         for intercept, centre in (centres or {}).items():
             self.matrix[self.labels.index(intercept), new] = -centre / scale
 
-    def of(self, values: Mapping[str, Tensor], power: int = 1) -> Tensor:
-        """The coefficients on the last axis; with ``power=2``, variances from variances."""
-        batch = values["alpha"].shape
-        scaled = torch.cat([values[name].reshape(*batch, -1) for name in self.factors], -1)
-        return scaled @ scaled.new_tensor(self.matrix.T**power)
+    def of(self, values: Mapping[str, Tensor], variances: bool = False) -> Tensor:
+        """The coefficients, or their variances, on the last axis."""
+        parts = [values[name + ".variance" * variances] for name in self.factors]
+        scaled = torch.cat([part.reshape(*parts[0].shape, -1) for part in parts], -1)
+        return scaled @ scaled.new_tensor(self.matrix.T ** (1 + variances))
 
     def from_reported(self, reported: Tensor, like: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The inverse of ``of`` for one state, in the shapes of ``like``."""

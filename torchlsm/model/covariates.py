@@ -3,36 +3,108 @@
 Each is centred and scaled before it enters the model, and has one coefficient across its blocks.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from torchlsm.data.labels import distinct_labels
 from torchlsm.data.network import EgoNetwork
-from torchlsm.errors import InputError
+from torchlsm.errors import InputError, check_choice
 from torchlsm.limits import check_dense
-from torchlsm.model.block import Block
-from torchlsm.model.factors import Effects
-from torchlsm.model.loadings import MatchFeature, NodeFeatures, TableFeature
-from torchlsm.model.terms import BuiltInTerm, check_blocks, chosen_blocks
-
-if TYPE_CHECKING:
-    from torchlsm.model.module import LatentSpaceModel
+from torchlsm.model.latents import Effects
+from torchlsm.model.pairs import Pairs
+from torchlsm.model.priors import Gaussian
+from torchlsm.model.tensors import Index, Values, at_ends, keep
+from torchlsm.model.terms import BLOCK_CHOICES, Builder, Linear, Recipe
 
 _PRIOR_VARIANCE = 2.0  # of a coefficient per standard deviation of its covariate
 
 
-class Covariate(BuiltInTerm):
+class _NodeDesign(Linear):
+    """Coefficients times the features (K, n) of the row's node, the column's, or their sum."""
+
+    rows: Tensor | None
+    columns: Tensor | None
+
+    def __init__(self, name: str, rows: np.ndarray | None, columns: np.ndarray | None) -> None:
+        super().__init__(name)
+        keep(self, rows=rows, columns=columns)
+        self.tells_alters_apart = columns is not None
+
+    def at_ends(self, values: Values) -> tuple[Tensor | None, Tensor | None]:
+        mean, variance = self.belief(values)
+
+        def added(x: Tensor | None) -> Tensor | None:
+            if x is None:
+                return None
+            return mean @ x if variance is None else torch.add(mean @ x, variance @ x**2, alpha=0.5)
+
+        return added(self.rows), added(self.columns)
+
+    def has_pair_part(self, is_belief: bool) -> bool:
+        """The variance of γ·(x_i + x_j) has a cross term."""
+        return is_belief and self.rows is not None and self.columns is not None
+
+    def at_pairs(self, pairs: Pairs, values: Values, row: Index, column: Index) -> Tensor:
+        assert self.rows is not None
+        assert self.columns is not None
+        products = torch.mul(*at_ends(self.rows, row, self.columns, column))
+        return _combined(values[f"{self.name}.variance"], products)
+
+
+class _PairDesign(Linear):
+    """One coefficient times a table's entry for the pair."""
+
+    table: Tensor
+    tells_alters_apart = True
+
+    def __init__(self, name: str, table: np.ndarray) -> None:
+        super().__init__(name)
+        keep(self, table=table)
+
+    def has_pair_part(self, is_belief: bool) -> bool:
+        return True
+
+    def at_pairs(self, pairs: Pairs, values: Values, row: Index, column: Index) -> Tensor:
+        (mean, variance), x = self.belief(values), self.table[row, column][None]
+        if variance is None:
+            return _combined(mean, x)
+        return _combined(torch.cat([mean, variance / 2], -1), torch.cat([x, x * x]))
+
+
+class _MatchDesign(_PairDesign):
+    """Its table has two entries: for nodes with different codes, and with the same."""
+
+    row_code: Tensor
+    column_code: Tensor
+
+    def __init__(self, name: str, table: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:
+        super().__init__(name, table[None])
+        # Codes as floats compare straight into a float tile, with no pass to convert it.
+        keep(self, row_code=rows * 1.0, column_code=columns * 1.0)
+
+    def at_pairs(self, pairs: Pairs, values: Values, row: Index, column: Index) -> Tensor:
+        other, own = super().at_pairs(pairs, values, slice(None), slice(None)).split(1, -1)
+        same = torch.sub(*at_ends(self.row_code, row, self.column_code, column)).eq_(0)
+        return other + _combined((own - other)[..., 0], same[None])
+
+
+def _combined(coefficients: Tensor, designs: Tensor) -> Tensor:
+    """(..., K) times (K, rows, columns). As a matrix product, its gradient is one pass."""
+    return (coefficients @ designs.flatten(1)).unflatten(-1, designs.shape[1:])
+
+
+class Covariate(Recipe):
     """``blocks`` is ``"ego"``, ``"alter"`` or ``"all"``; by default, those that the data cover."""
 
     def __init__(self, name: str, blocks: str | None) -> None:
         super().__init__()
         if blocks is not None:
-            check_blocks(blocks)
+            check_choice("blocks", blocks, BLOCK_CHOICES)
         self.name, self.blocks = str(name), blocks
 
     def __repr__(self) -> str:
@@ -40,29 +112,30 @@ class Covariate(BuiltInTerm):
 
     def _add_coefficients(
         self,
-        model: LatentSpaceModel,
+        builder: Builder,
         labels: Sequence[str],
         scale: Any,
-        centres: Mapping[Block, Any],
+        centres: Mapping[Pairs, Any],
     ) -> str:
         """Returns the name of the new factor."""
-        factor = f"covariate_{len(model.coefficients.factors) - len(model.blocks)}"
+        factor = f"covariate_{len(builder.coefficients.factors) - len(builder.blocks)}"
         by_intercept = {block.intercept: centre for block, centre in centres.items()}
-        model.coefficients.add(factor, labels, scale, by_intercept)
-        events = sum(block.weight * block.row_degree.sum() for block in centres)
-        model.add_factor(factor, Effects(np.full(len(labels), events), 0.0, _PRIOR_VARIANCE))
+        builder.coefficients.add(factor, labels, scale, by_intercept)
+        events = sum(block.times * block.row_degree.sum() for block in centres)
+        prior = Gaussian(0.0, _PRIOR_VARIANCE)
+        builder.add_latent(Effects(factor, prior, np.full(len(labels), events)))
         return factor
 
-    def _add_tables(self, model: LatentSpaceModel, tables: Mapping[Block, np.ndarray]) -> None:
+    def _add_tables(self, builder: Builder, tables: Mapping[Pairs, np.ndarray]) -> None:
         cells = {
-            block: table[~np.eye(len(table), dtype=bool)] if block.pairs.within else table.ravel()
+            block: table[~np.eye(len(table), dtype=bool)] if block.within else table.ravel()
             for block, table in tables.items()
         }
         centres = {block: values.mean() if values.size else 0.0 for block, values in cells.items()}
         scale = _scale(np.concatenate([cells[block] - centres[block] for block in cells]).std())
-        factor = self._add_coefficients(model, [self.name], scale, centres)
+        factor = self._add_coefficients(builder, [self.name], scale, centres)
         for block, table in tables.items():
-            block.add(TableFeature(factor, (table - centres[block]) / scale))
+            builder.terms.append((block, _PairDesign(factor, (table - centres[block]) / scale)))
 
 
 class SharedAlters(Covariate):
@@ -74,13 +147,13 @@ class SharedAlters(Covariate):
     def __repr__(self) -> str:
         return type(self).__name__
 
-    def attach(self, model: LatentSpaceModel) -> None:
-        network = model.network
+    def attach(self, builder: Builder) -> None:
+        network = builder.network
         if not network.alters:
             raise InputError("SharedAlters needs a network with alters.")
         check_dense(len(network.egos) ** 2, "SharedAlters", "leave the term out")
         shared = (network.contacts @ network.contacts.T).toarray()
-        self._add_tables(model, {model.blocks[0]: np.log1p(shared)})
+        self._add_tables(builder, {builder.chosen("ego")[0]: np.log1p(shared)})
 
     def settings(self) -> dict[str, Any]:
         return {"name": self.name}
@@ -100,22 +173,22 @@ class PairCovariate(Covariate):
         numbers = table.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
         self.table = pd.DataFrame(numbers, rows, columns)
 
-    def attach(self, model: LatentSpaceModel) -> None:
-        network, table = model.network, self.table
+    def attach(self, builder: Builder) -> None:
+        network, table = builder.network, self.table
         blocks = self.blocks or _covered(network, table.columns, self.name)
         tables = {}
-        for block in chosen_blocks(model, blocks):
-            partners = network.egos if block.pairs.within else network.alters
+        for block in builder.chosen(blocks):
+            partners = network.egos if block.within else network.alters
             has_own = not block.rows_send and table.index.isin(network.alters).any()
             part = (table.T if has_own else table).reindex(index=network.egos, columns=partners)
             values = part.to_numpy(copy=True)
-            if block.pairs.within:
+            if block.within:
                 np.fill_diagonal(values, 0)
             self._refuse(part, ~np.isfinite(values), "has no number for")
-            if block.pairs.symmetric:
+            if block.symmetric:
                 self._refuse(part, ~np.isclose(values, values.T), "differs by direction for")
             tables[block] = values
-        self._add_tables(model, tables)
+        self._add_tables(builder, tables)
 
     def settings(self) -> dict[str, Any]:
         table = self.table
@@ -186,8 +259,8 @@ class NodeCovariate(NodeAttribute):
             raise InputError(f"role must be 'sender', 'receiver' or 'both', not {role!r}.")
         self.role = role
 
-    def attach(self, model: LatentSpaceModel) -> None:
-        network = model.network
+    def attach(self, builder: Builder) -> None:
+        network = builder.network
         if self.role != "both" and not network.directed:
             raise InputError(f"The covariate {self.name!r} needs a directed network for its role.")
         covered = _covered(network, self.series.index, self.name)
@@ -197,7 +270,8 @@ class NodeCovariate(NodeAttribute):
         parts = np.split(((design - centre) / scale).T, [len(kinds["z"])], axis=1)
         features = {kind: part for kind, part in zip(kinds, parts, strict=True) if part.size}
         ends = {}
-        for block in chosen_blocks(model, self.blocks or covered):
+        # A two-mode network's egos have only their ties with alters in which to show a covariate.
+        for block in builder.chosen(self.blocks or ("all" if network.two_mode else covered)):
             own, other = ("sender", "receiver") if block.rows_send else ("receiver", "sender")
             rows = features.get("z") if self.role != other else None
             columns = features.get(block.partner) if self.role != own else None
@@ -206,9 +280,9 @@ class NodeCovariate(NodeAttribute):
         if not ends:
             raise InputError(f"The covariate {self.name!r} has no values for its blocks' nodes.")
         centres = {block: centre * sum(end is not None for end in ends[block]) for block in ends}
-        factor = self._add_coefficients(model, labels, scale, centres)
+        factor = self._add_coefficients(builder, labels, scale, centres)
         for block, (rows, columns) in ends.items():
-            block.add(NodeFeatures(factor, rows, columns))
+            builder.terms.append((block, _NodeDesign(factor, rows, columns)))
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"role": self.role}
@@ -231,8 +305,8 @@ class NodeCovariate(NodeAttribute):
 class Homophily(NodeAttribute):
     """1 for a pair whose nodes have the same value."""
 
-    def attach(self, model: LatentSpaceModel) -> None:
-        network, n = model.network, len(model.network.egos)
+    def attach(self, builder: Builder) -> None:
+        network, n = builder.network, len(builder.network.egos)
         blocks = self.blocks or _covered(network, self.series.index, self.name)
         codes, levels = pd.factorize(
             self._values(network.egos if blocks == "ego" else network.labels)
@@ -240,15 +314,16 @@ class Homophily(NodeAttribute):
         sides = {"z": codes[:n], "w": codes[n:]}
         sizes = {name: np.bincount(side, minlength=len(levels)) for name, side in sides.items()}
         centres = {}
-        for block in chosen_blocks(model, blocks):
-            selves = n * block.pairs.within
+        for block in builder.chosen(blocks):
+            selves = n * block.within
             pairs = n * len(sides[block.partner]) - selves
             centres[block] = (sizes["z"] @ sizes[block.partner] - selves) / max(pairs, 1)
         scale = _scale(np.sqrt(np.mean([share * (1 - share) for share in centres.values()])))
-        factor = self._add_coefficients(model, [self.name], scale, centres)
+        factor = self._add_coefficients(builder, [self.name], scale, centres)
         for block, centre in centres.items():
-            standardised = (np.arange(2) - centre) / scale
-            block.add(MatchFeature(factor, sides["z"], sides[block.partner], standardised))
+            levels = (np.arange(2) - centre) / scale
+            term = _MatchDesign(factor, levels, sides["z"], sides[block.partner])
+            builder.terms.append((block, term))
 
 
 def _covered(network: EgoNetwork, labels: pd.Index, name: str) -> str:

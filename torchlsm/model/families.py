@@ -10,6 +10,7 @@ from torch import Tensor
 from torchlsm.errors import InputError
 
 _LARGEST_COUNT = 2**20
+FAMILY_PRIOR_SCALE = 3.0  # of the Gaussian prior around each parameter's starting value
 
 
 class Family:
@@ -28,7 +29,14 @@ class Family:
     cumulant: Callable[..., Tensor]
     tie_cumulant: Callable[..., Tensor] | None = None
     log_base: Callable[..., Tensor] | None = None
-    slope: Callable[..., Tensor] | None = None  # cumulant′, if it beats autograd
+
+    def cumulant_derivative(self, eta: Tensor, **parameters: Tensor) -> Tensor:
+        """By autograd, unless a subclass knows better; differentiable if ``eta`` is."""
+        keep_graph = torch.is_grad_enabled() and eta.requires_grad
+        with torch.enable_grad():
+            eta = eta if keep_graph else eta.detach().requires_grad_()
+            total = self.cumulant(eta, **parameters).sum()
+            return torch.autograd.grad(total, eta, create_graph=keep_graph)[0]
 
     def remainder(self, eta: Tensor, y: Tensor, **parameters: Tensor) -> Tensor:
         """log_base(y) − tie_cumulant(η, y)."""
@@ -62,6 +70,13 @@ class Family:
         return counts
 
 
+class Differentiated(Family):
+    """Its cumulant is the derivative of another's, so that a sum over pairs gives curvatures."""
+
+    def __init__(self, family: Family) -> None:
+        vars(self).update(cumulant=family.cumulant_derivative, parameters=family.parameters)
+
+
 class Bernoulli(Family):
     """A tie or none; η is the log odds."""
 
@@ -72,11 +87,10 @@ class Bernoulli(Family):
         # torch's default threshold of 20 would cost float64 its last seven digits.
         return F.softplus(eta, threshold=40)
 
-    def slope(self, eta: Tensor) -> Tensor:
+    def tie_probability(self, eta: Tensor, **parameters: Tensor) -> Tensor:
         return torch.sigmoid(eta)
 
-    def tie_probability(self, eta: Tensor, **parameters: Tensor) -> Tensor:
-        return self.slope(eta)
+    cumulant_derivative = tie_probability
 
 
 class Poisson(Family):
@@ -88,7 +102,8 @@ class Poisson(Family):
     def cumulant(self, eta: Tensor) -> Tensor:
         return eta.exp()
 
-    slope = cumulant
+    def cumulant_derivative(self, eta: Tensor, **parameters: Tensor) -> Tensor:
+        return eta.exp()
 
     def log_base(self, y: Tensor) -> Tensor:
         return -torch.lgamma(y + 1)

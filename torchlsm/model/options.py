@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
-from torchlsm.errors import InputError
+from torchlsm.errors import InputError, check_choice, check_whole
 
 MAX_DIM = 64
+WAYS_TO_SUM = "auto", "tiles", "mesh", "sampled", "plain"
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class ModelOptions:
     alpha_prior: tuple[float, float] = (0.0, 2.0)
     beta_prior: tuple[float, float] = (0.0, 2.0)
     min_degree: int = 0
+    variance: str = "shared"
     pairs: str = "tiles"
 
     def __post_init__(self) -> None:
@@ -27,8 +29,8 @@ class ModelOptions:
         check_whole("min_degree", self.min_degree, 0)
         if self.preset not in (None, "paper"):
             raise InputError(f"There is no preset {self.preset!r}; the only one is 'paper'.")
-        if self.pairs not in ("auto", "tiles", "mesh", "sampled"):
-            raise InputError(f"pairs must be auto, tiles, mesh or sampled, not {self.pairs!r}.")
+        check_choice("variance", self.variance, ("shared", "node"))
+        check_choice("pairs", self.pairs, WAYS_TO_SUM)
         if self.prior_scale != "learn" and not (_finite(self.prior_scale) and self.scale > 0):
             raise InputError(f"prior_scale must be positive or 'learn', not {self.prior_scale!r}.")
         for name in ("alpha_prior", "beta_prior"):
@@ -41,20 +43,6 @@ class ModelOptions:
     def scale(self) -> float:
         """σ, or the value to start from if it is learned."""
         return 1.0 if self.prior_scale == "learn" else float(self.prior_scale)
-
-
-def check_whole(name: str, value: Any, least: int, most: float = math.inf) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise InputError(f"{name} must be a whole number {bounds}, not {value!r}.")
-
-
-def check_seed(seed: Any) -> None:
-    check_whole("seed", seed, 0, 2**63 - 1)
 
 
 def _finite(value: Any) -> bool:

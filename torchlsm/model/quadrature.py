@@ -1,30 +1,26 @@
 """Nodes and weights for integrating over one alter's position and activity."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from torchlsm.model.block import Values
-from torchlsm.model.terms import ALTER_ACTIVITY_SCALE
-
-if TYPE_CHECKING:
-    from torchlsm.model.module import LatentSpaceModel
+from torchlsm.model.priors import LOG_2PI
 
 MAX_GRID_DIM = 3
 _SOBOL_NODES = 1024
 _TAIL = 4.5  # standard deviations of the prior that are covered
+_ACTIVITY_TAIL = 3.7
 _ACTIVITY_SPACING = 0.9
+_COARSEST_SPACING = 0.5  # resolves the bell of a single tie
 _FINEST_SPACING = {1: 0.1, 2: 0.3, 3: 0.55}
 
 
 @dataclass(frozen=True)
 class Quadrature:
-    """Positions (G, D) and activities in units of their scale (H,), with log prior weights.
+    """Positions (G, D) and activities in units of their scale (H,), with log weights under
+    N(0, scale²) and N(0, 1).
 
     Up to three dimensions the positions are the cells of an even grid that lie in a ball. For
     smooth integrands that vanish at the edge, the error of this rule falls faster than any power
@@ -35,53 +31,60 @@ class Quadrature:
     log_weight: Tensor
     activities: Tensor
     activity_log_weight: Tensor
-    axis: Tensor | None = None  # the grid's coordinates along each dimension
-    cells: Tensor | None = None  # the flat index of each position in that grid
+    axis: Tensor  # the grid's coordinates along each dimension
+    cells: Tensor  # the flat index of each position in that grid
+    scale: float = 1.0
+
+
+def activity_nodes(
+    scale: float, events: float | None, selected: bool, reach: float, density: float
+) -> Tensor:
+    """For activity of this ``scale``. ``events`` is the most of any alter, if counts matter."""
+    scale *= 1.2  # room for it to grow while these nodes are in use
+    # Ties saturate, but each further event narrows an alter's activity.
+    spacing = _ACTIVITY_SPACING if events is None else 1.5 / math.sqrt(events + 3)
+    step = min(1.0, spacing / scale) / max(density, 1)
+    # Active alters are the ones that get seen, so the upper tail matters more.
+    tilt = min(scale, 2) / 2 * selected
+    low, high = (round((tilt + end) * reach / step) for end in (-_ACTIVITY_TAIL, _ACTIVITY_TAIL))
+    return step * torch.arange(low, high + 1, dtype=torch.float64, device="cpu")
 
 
 def make_quadrature(
-    model: LatentSpaceModel,
-    values: Values,
-    top_degree: float = 0,
-    reach: float = 1.0,
-    density: float = 1.0,
+    egos: Tensor,
+    scale: float,
+    activities: Tensor,
+    top_degree: float,
+    near_egos: bool,
+    reach: float,
+    density: float,
 ) -> Quadrature:
-    """Nodes that reach past the egos in ``values`` and resolve an alter of ``top_degree``."""
-    egos, dim = values["z"].detach().double(), model.options.dim
-    prior_scale = float(model.z.current_prior_variance().detach().sqrt())
-    activities = egos.new_zeros(1)
-    if ALTER_ACTIVITY_SCALE in values:
-        # The margin leaves room for the scale to grow while these nodes are in use.
-        scale = 1.2 * float(values[ALTER_ACTIVITY_SCALE].detach().max().exp())
-        # Ties saturate, but each further event narrows an alter's activity.
-        spacing = _ACTIVITY_SPACING if model.family.binary else 1.5 / math.sqrt(top_degree + 3)
-        step = min(1.0, spacing / scale) / max(density, 1)
-        # Active alters are the ones that get seen, so the upper tail matters more.
-        tilt = min(scale, 2) if model.options.min_degree else 0
-        low, high = (-3.7 + tilt / 2) * reach, (3.7 + tilt / 2) * reach
-        steps = torch.arange(round(low / step), round(high / step) + 1, device=egos.device)
-        activities = step * steps.double()
-    activity_nodes = activities, (-activities.square() / 2).log_softmax(0)
-    if dim > MAX_GRID_DIM:
-        positions = prior_scale * sobol_normal(round(_SOBOL_NODES * density), dim).to(egos)
-        return Quadrature(
-            positions, torch.zeros_like(positions[:, 0]).log_softmax(0), *activity_nodes
-        )
+    """Nodes that reach past the ``egos`` and resolve an alter of ``top_degree``.
 
-    farthest = float(egos.norm(dim=-1).max())
-    radius = _TAIL * prior_scale
-    radius = reach * max(
-        min(radius, farthest + 4.5) if model.options.min_degree else radius, farthest + 1.5
-    )
-    narrowest = (2 * top_degree + prior_scale**-2) ** -0.5
-    spacing = min(max(min(2 * narrowest, 0.5), _FINEST_SPACING[dim]), prior_scale) / density
+    ``near_egos`` says that only alters near them matter, wherever the prior puts the others.
+    """
+    egos, dim = egos.detach().double(), egos.shape[-1]
+    activities = activities.to(egos)
+    rest = activities, (-activities.square() / 2).log_softmax(0)
+    if dim > MAX_GRID_DIM:
+        positions = scale * sobol_normal(round(_SOBOL_NODES * density), dim).to(egos)
+        even, none = torch.zeros_like(positions[:, 0]).log_softmax(0), egos.new_zeros(0)
+        return Quadrature(positions, even, *rest, none, none.long(), scale)
+
+    farthest, radius = float(egos.norm(dim=-1).max()), _TAIL * scale
+    radius = reach * max(min(radius, farthest + 4.5) if near_egos else radius, farthest + 1.5)
+    narrowest = (2 * top_degree + scale**-2) ** -0.5
+    spacing = min(max(min(2 * narrowest, _COARSEST_SPACING), _FINEST_SPACING[dim]), scale) / density
     half = math.ceil(radius / spacing)
     axis = spacing * torch.arange(-half, half + 1, device=egos.device).double()
     grid = torch.stack(torch.meshgrid(*[axis] * dim, indexing="ij"), -1).reshape(-1, dim)
     cells = (grid.norm(dim=-1) <= radius).nonzero()[:, 0]
-    log_cell = dim * math.log(spacing / (prior_scale * math.sqrt(2 * math.pi)))
-    log_weight = log_cell - grid[cells].square().sum(-1) / (2 * prior_scale**2)
-    return Quadrature(grid[cells], log_weight, *activity_nodes, axis, cells)
+    log_weight = dim * math.log(spacing) + log_normal(grid[cells], scale)
+    return Quadrature(grid[cells], log_weight, *rest, axis, cells, scale)
+
+
+def log_normal(points: Tensor, scale: float) -> Tensor:
+    return -((points / scale).square() + 2 * math.log(scale) + LOG_2PI).sum(-1) / 2
 
 
 def sobol_normal(count: int, dim: int) -> Tensor:

@@ -1,10 +1,7 @@
 """Networks drawn from given states of the model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,28 +10,26 @@ from torch import Tensor
 
 from torchlsm.data.nearby import draw_nearby
 from torchlsm.data.network import EgoNetwork, Ties
-from torchlsm.model.block import Block, Moments, Values
+from torchlsm.model.block import Block, Predictor
 from torchlsm.model.families import FAMILIES
-from torchlsm.pairs.problem import Summand
-from torchlsm.pairs.tiles import tile_arguments
-
-if TYPE_CHECKING:
-    from torchlsm.model.module import LatentSpaceModel
+from torchlsm.model.geometries import Squared
+from torchlsm.model.joint import JointModel
+from torchlsm.model.tensors import Values, member
 
 _SURE = 30.0  # a hazard −log P(no tie) past which a tie is certain to rounding
 _PAIRS_AT_ONCE = 2**20
 
 
 def sample_networks(
-    model: LatentSpaceModel, states: Iterable[Values], generator: torch.Generator
+    model: JointModel, states: Iterable[Values], generator: torch.Generator
 ) -> Iterator[EgoNetwork]:
     """One network for each state. Alters are drawn given that they pass the selection rule."""
     network = model.network
     at_once = max(1, _PAIRS_AT_ONCE // (len(network.egos) * len(network.labels)))
     for batch in states:
         for start in range(0, len(batch["z"]), at_once):
-            values = {name: value[start : start + at_once] for name, value in batch.items()}
-            counts = _draw(model.blocks[:1], values, 0, generator)
+            values = member(batch, slice(start, start + at_once))
+            counts = _draw(model.ego_blocks, values, 0, generator)
             counts |= _draw(model.alter_blocks, values, model.options.min_degree, generator)
             for k in range(len(values["z"])):
                 drawn = {
@@ -49,19 +44,26 @@ def _draw(
     blocks: list[Block], values: Values, min_degree: int, generator: torch.Generator
 ) -> dict[str, list[sparse.csr_array]]:
     """Count matrices, one per state, for blocks that share their columns."""
-    summands = [block.summand(Moments(values)) for block in blocks]
+    predictors = [block.predictor(values) for block in blocks]
+    found: list[list[tuple[Tensor, Tensor]]] = []
     if len(values["z"]) == 1 and not min_degree:
-        near = [_nearby(b, s, generator) for b, s in zip(blocks, summands, strict=True)]
-        if all(near):
-            return {
-                b.name: _matrices(b, values, own, generator)
-                for b, own in zip(blocks, near, strict=True)
-            }
-    found: list[list[tuple[Tensor, Tensor]]] = [[] for _ in blocks]
-    tiles = [tile_arguments(b.pairs, s) for b, s in zip(blocks, summands, strict=True)]
-    for parts in zip(*tiles, strict=True):
+        found = [_nearby(eta, generator) for eta in predictors]
+    if not (found and all(found)):
+        found = _visit_every_pair(predictors, min_degree, generator)
+    return {
+        eta.pairs.name: _matrices(eta, own, generator)
+        for eta, own in zip(predictors, found, strict=True)
+    }
+
+
+def _visit_every_pair(
+    predictors: list[Predictor], min_degree: int, generator: torch.Generator
+) -> list[list[tuple[Tensor, Tensor]]]:
+    found: list[list[tuple[Tensor, Tensor]]] = [[] for _ in predictors]
+    cuts = list(predictors[0].strips()) if predictors else []
+    for parts in zip(*(eta.tiles(cuts) for eta in predictors), strict=True):
         strip, etas = parts[0][0], [eta for _, eta in parts]
-        chances = torch.stack([blocks[0].tie_probability(eta, values) for eta in etas])
+        chances = torch.stack([predictors[0].probability(eta) for eta in etas])
         tied = _uniform(chances, generator) < chances
         if min_degree:
             unseen = tied.any(0).sum(-2) < min_degree
@@ -71,41 +73,33 @@ def _draw(
             at_ties = eta[tuple(where.T)]
             where[:, 2] += strip.start
             own.append((where, at_ties))
-    return {
-        block.name: _matrices(block, values, own, generator)
-        for block, own in zip(blocks, found, strict=True)
-    }
+    return found
 
 
-def _nearby(
-    block: Block, summand: Summand, generator: torch.Generator
-) -> list[tuple[Tensor, Tensor]]:
+def _nearby(eta: Predictor, generator: torch.Generator) -> list[tuple[Tensor, Tensor]]:
     """The ties of one state without visiting every pair; nothing if the block is unsuited."""
-    if block.varies_by_pair or type(block.family) not in FAMILIES.values():
+    if eta.terms or type(eta.geometry) is not Squared or type(eta.family) not in FAMILIES.values():
         return []
-    like, pairs = summand.rows, block.pairs
+    like, pairs = eta.rows, eta.pairs
     sides = [
         (points[0].T.cpu().numpy(), offset[0].expand(points.shape[-1]).cpu().numpy())
-        for points, offset in zip(summand.inputs[:2], summand.inputs[2:4], strict=True)
+        for points, offset in ((eta.rows, eta.row_offset), (eta.columns, eta.column_offset))
     ]
 
-    def hazard(eta: np.ndarray) -> np.ndarray:
-        return summand.function(like.new_tensor(eta)).flatten().cpu().numpy()
+    def hazard(values: np.ndarray) -> np.ndarray:
+        return eta.hazard(like.new_tensor(values)).flatten().cpu().numpy()
 
-    rng = np.random.default_rng(
-        int(torch.randint(2**62, (), generator=generator, device=like.device))
-    )
-    found = draw_nearby(sides[0], sides[1], hazard, pairs.symmetric, rng)
+    seed = int(torch.randint(2**62, (), generator=generator, device=like.device))
+    found = draw_nearby(sides[0], sides[1], hazard, pairs.symmetric, np.random.default_rng(seed))
     if found is None:
         return []
     row, column = (torch.as_tensor(one, device=like.device) for one in found)
     hidden = pairs.hidden_row * pairs.n_columns + pairs.hidden_column
-    counted = ~torch.isin(row * pairs.n_columns + column, hidden) & (
-        (row != column) | (not pairs.within)
-    )
+    counted = ~torch.isin(row * pairs.n_columns + column, hidden)
+    counted &= (row != column) | (not pairs.within)
     row, column = row[counted], column[counted]
     where = torch.stack([torch.zeros_like(row), row, column], 1)
-    return [(where, summand.argument(row[None], column[None]).flatten())]
+    return [(where, eta(row[None], column[None]).flatten())]
 
 
 def _ties_given_degree(chances: Tensor, min_degree: int, generator: torch.Generator) -> Tensor:
@@ -141,18 +135,19 @@ def _ties_given_degree(chances: Tensor, min_degree: int, generator: torch.Genera
 
 
 def _matrices(
-    block: Block, values: Values, ties: list[tuple[Tensor, Tensor]], generator: torch.Generator
+    predictor: Predictor, ties: list[tuple[Tensor, Tensor]], generator: torch.Generator
 ) -> list[sparse.csr_array]:
     """From each tile's (state, row, column) of its ties, and η at them."""
     where, eta = map(torch.cat, zip(*ties, strict=True))
-    parameters = {name: values[name][where[:, 0]] for name in block.family.parameters}
-    counts = block.family.count_given_tie(eta, _uniform(eta, generator), **parameters).cpu().numpy()
+    family, pairs = predictor.family, predictor.pairs
+    parameters = {name: predictor.values[name][where[:, 0]] for name in family.parameters}
+    counts = family.count_given_tie(eta, _uniform(eta, generator), **parameters).cpu().numpy()
     state, row, column = where.T.cpu().numpy()
-    if block.pairs.symmetric:
+    if pairs.symmetric:
         state, counts = np.tile(state, 2), np.tile(counts, 2)
         row, column = np.concatenate([row, column]), np.concatenate([column, row])
-    n_states, n_rows = len(values["z"]), block.pairs.n_rows
-    shape = n_states * n_rows, block.pairs.n_columns
+    n_states, n_rows = len(predictor.rows), pairs.n_rows
+    shape = n_states * n_rows, pairs.n_columns
     stacked = sparse.csr_array((counts, (state * n_rows + row, column)), shape)
     return [stacked[k * n_rows : (k + 1) * n_rows] for k in range(n_states)]
 

@@ -1,35 +1,143 @@
-"""Terms: additions to the linear predictor."""
+"""Terms: additions to the linear predictor, built in or a user's own."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from torchlsm.errors import InputError
-from torchlsm.model.block import Block
-from torchlsm.model.factors import Effects
-from torchlsm.model.loadings import ColumnEffects, RowEffects
-
-if TYPE_CHECKING:
-    from torchlsm.model.module import LatentSpaceModel
+from torchlsm.data.network import EgoNetwork
+from torchlsm.errors import InputError, check_choice
+from torchlsm.model.coefficients import Coefficients
+from torchlsm.model.latents import Effects, Latent
+from torchlsm.model.pairs import Pairs
+from torchlsm.model.priors import Gaussian, LogHalfNormal
+from torchlsm.model.tensors import Index, Values
 
 ALTER_ACTIVITY = "alter_activity"
 ALTER_ACTIVITY_SCALE = f"{ALTER_ACTIVITY}_log_scale"
+BLOCK_CHOICES = "ego", "alter", "all"
+_START_SCALE = 0.5  # of activity effects
+_LOG_SLOPE_PRIOR_SCALE = 0.5  # a slope is most likely within a factor of three of 1
 
 
-class BuiltInTerm(nn.Module):
-    """A recipe with no state of its own: its Gaussian factors belong to the model."""
+@dataclass
+class Builder:
+    """A model under construction, to which terms attach their unknowns and themselves."""
 
-    by_name: ClassVar[dict[str, type[BuiltInTerm]]] = {}  # for loading a saved fit
+    network: EgoNetwork
+    blocks: list[Pairs]
+    latents: dict[str, Latent] = field(default_factory=dict)
+    per_alter: list[str] = field(default_factory=list)
+    coefficients: Coefficients = field(default_factory=Coefficients)
+    terms: list[tuple[Pairs, Any]] = field(default_factory=list)
 
-    def __init_subclass__(cls) -> None:
-        BuiltInTerm.by_name[cls.__name__] = cls
+    def chosen(self, blocks: str) -> list[Pairs]:
+        check_choice("blocks", blocks, BLOCK_CHOICES)
+        chosen = [one for one in self.blocks if blocks in ("all", "ego" if one.within else "alter")]
+        if not chosen:
+            lacking = "alters" if blocks == "alter" else "that block, which a two-mode one lacks"
+            raise InputError(f"A term of the ego–{blocks} block needs a network with {lacking}.")
+        return chosen
 
-    def attach(self, model: LatentSpaceModel) -> None:
-        """Add this term's factors to ``model`` and its loadings to the blocks."""
+    def add_latent(self, latent: Latent, per_alter: bool = False) -> None:
+        if latent.name in self.latents:
+            raise InputError(f"Two terms both add {latent.name!r}; give each term once.")
+        self.latents[latent.name] = latent
+        self.per_alter += [latent.name] * per_alter
+
+
+class Term(nn.Module):
+    """Any differentiable function of a pair, trained with the rest of the model.
+
+    Subclasses write ``forward``. Their weights are point estimates, under ``log_prior``.
+
+    The model itself calls ``at_ends`` and ``at_pairs``, which the built-in terms write instead.
+    Given a Gaussian belief in place of a state, those two return log E exp of the addition.
+    """
+
+    blocks: Any = "all"  # or "ego", or "alter": the pairs to which the term applies
+    # The only tensors that it depends on, by name. None means any, which rules out fast paths.
+    unknown_names: tuple[str, ...] | None = None
+    tells_alters_apart = True  # whether alters with equal ties may still differ in it
+
+    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+        """The addition to η for each pair, which is never a node and itself.
+
+        ``source`` and ``target`` are equally long vectors of positions in ``network.labels``:
+        egos first, then alters. An undirected pair gets the mean of its two orders.
+        """
         raise NotImplementedError
+
+    def log_prior(self) -> Tensor | float:
+        """Added to the ELBO: by default N(0, 1) on every weight, up to a constant."""
+        return -sum(weight.square().sum() for weight in self.parameters()) / 2
+
+    def attach(self, builder: Builder) -> None:
+        """Add any unknowns to the model, and this term or simpler ones to its blocks."""
+        builder.terms += [(pairs, self) for pairs in builder.chosen(self.blocks)]
+
+    def at_ends(self, values: Values) -> tuple[Tensor | None, Tensor | None]:
+        """What it adds for each row, and for each column, as (..., n) or (..., 1)."""
+        return None, None
+
+    def has_pair_part(self, is_belief: bool) -> bool:
+        return True
+
+    def at_pairs(self, pairs: Pairs, values: Values, row: Index, column: Index) -> Tensor:
+        """What belongs to neither end alone."""
+        row, column = pairs.listed(row, column)
+        row, column = torch.broadcast_tensors(row, column + pairs.n_rows * (not pairs.within))
+        ends = (row.flatten(), column.flatten())[:: 1 if pairs.rows_send else -1]
+        added = self(*ends) if pairs.directed else (self(*ends) + self(*ends[::-1])) / 2
+        if added.numel() != row.numel():
+            raise InputError(
+                f"{type(self).__name__}.forward must give one number per pair: "
+                f"{row.numel()} pairs gave shape {tuple(added.shape)}."
+            )
+        return added.reshape(row.shape).to(pairs.count)
+
+
+class Linear(Term):
+    """A term that is linear in one Gaussian unknown, and by default in a pair's ends alone."""
+
+    tells_alters_apart = False
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name, self.unknown_names = name, (name, f"{name}.variance")
+
+    def has_pair_part(self, is_belief: bool) -> bool:
+        return False
+
+    def belief(self, values: Values) -> tuple[Tensor, Tensor | None]:
+        return values[self.name], values.get(f"{self.name}.variance")
+
+
+class AtEnds(Linear):
+    """An effect for each row, each column or both, or one intercept for all."""
+
+    def __init__(
+        self, name: str, rows: bool = True, columns: bool = False, one: bool = False
+    ) -> None:
+        super().__init__(name)
+        self.rows, self.columns, self.one = rows, columns, one
+
+    def at_ends(self, values: Values) -> tuple[Tensor | None, Tensor | None]:
+        if self.name not in values:  # such as an alter's, when alters are integrated out
+            return None, None
+        mean, variance = self.belief(values)
+        effect = mean if variance is None else torch.add(mean, variance, alpha=0.5)
+        effect = effect[..., None] if self.one else effect
+        return effect if self.rows else None, effect if self.columns else None
+
+
+class Recipe(Term):
+    """A built-in term as users give it. It has no state, so several models can share it."""
+
+    unknown_names = ()
 
     def __repr__(self) -> str:
         return type(self).__name__
@@ -43,41 +151,61 @@ class BuiltInTerm(nn.Module):
         return cls(**settings)
 
 
-class Activity(BuiltInTerm):
+class Activity(Recipe):
     """Gaussian effects for how many ties each node has, with learned variances.
 
     An ego has one effect in each block, and two (as sender and as receiver) in a directed
     ego–ego block. An alter has one effect.
     """
 
-    def attach(self, model: LatentSpaceModel) -> None:
-        for block in model.blocks:
-            name = f"activity_in_{block.name}"
-            if block.pairs.within and not block.pairs.symmetric:
-                model.add_factor("sender_activity", _effects(block.row_degree))
-                model.add_factor("receiver_activity", _effects(block.column_degree))
-                block.add(RowEffects("sender_activity"), ColumnEffects("receiver_activity"))
+    def attach(self, builder: Builder) -> None:
+        def effects(name: str, degree: Any, rows: bool, columns: bool) -> AtEnds:
+            scale = f"{name}_log_scale"
+            latent = Effects(name, Gaussian(0.0, _START_SCALE**2, scale), degree)
+            builder.add_latent(latent, per_alter=name == ALTER_ACTIVITY)
+            builder.add_latent(Latent(scale, LogHalfNormal(), 0.0, np.log(_START_SCALE)))
+            return AtEnds(name, rows, columns)
+
+        for pairs in builder.blocks:
+            if pairs.within and pairs.directed:
+                own = [
+                    effects("sender_activity", pairs.row_degree, True, False),
+                    effects("receiver_activity", pairs.column_degree, False, True),
+                ]
             else:
-                model.add_factor(name, _effects(block.row_degree * block.weight))
-                block.add(RowEffects(name))
-                block.add(ColumnEffects(name if block.pairs.within else ALTER_ACTIVITY))
-        if model.alter_blocks:
-            degree = np.sum([block.column_degree for block in model.alter_blocks], axis=0)
-            model.add_factor(ALTER_ACTIVITY, _effects(degree), per_alter=True)
+                degree = pairs.row_degree * pairs.times
+                own = [effects(f"activity_in_{pairs.name}", degree, True, pairs.within)]
+            builder.terms += [(pairs, term) for term in own]
+        if blocks := [pairs for pairs in builder.blocks if not pairs.within]:
+            term = effects(ALTER_ACTIVITY, sum(one.column_degree for one in blocks), False, True)
+            builder.terms += [(pairs, term) for pairs in blocks]
 
 
-def check_blocks(blocks: str) -> None:
-    if blocks not in ("ego", "alter", "all"):
-        raise InputError(f"blocks must be 'ego', 'alter' or 'all', not {blocks!r}.")
+class Slope(Recipe):
+    """A learned weight ρ on the geometry in each of ``blocks``, with log ρ ~ N(0, ¼)."""
+
+    def __init__(self, blocks: str = "ego") -> None:
+        super().__init__()
+        check_choice("blocks", blocks, BLOCK_CHOICES)
+        self.blocks = blocks
+
+    def settings(self) -> dict[str, Any]:
+        return {"blocks": self.blocks}
+
+    def attach(self, builder: Builder) -> None:
+        prior = Gaussian(0.0, _LOG_SLOPE_PRIOR_SCALE**2)
+        for pairs in builder.chosen(self.blocks):
+            builder.add_latent(Latent(slope_name(pairs), prior, pairs.row.numel()))
 
 
-def chosen_blocks(model: LatentSpaceModel, blocks: str) -> list[Block]:
-    check_blocks(blocks)
-    chosen = {"ego": model.blocks[:1], "alter": model.alter_blocks, "all": model.blocks}[blocks]
-    if not chosen:
-        raise InputError("A term of the ego–alter block needs a network with alters.")
-    return chosen
+def slope_name(pairs: Pairs) -> str:
+    return f"log_slope_in_{pairs.name}"
 
 
-def _effects(degree: np.ndarray) -> Effects:
-    return Effects(degree, prior_mean=0.0, prior_variance=0.25, learned=True)
+def as_terms(terms: Any) -> list[Term]:
+    """One term or several, as a list."""
+    listed = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
+    for term in listed:
+        if not isinstance(term, Term):
+            raise InputError(f"{term!r} is no term; give Activity(), a covariate or a Term.")
+    return listed

@@ -24,7 +24,7 @@ from torchlsm.plots.canvas import (
 from torchlsm.plots.labels import MOST_LABELS, label_ticks
 
 if TYPE_CHECKING:
-    from torchlsm.result import Fit
+    from torchlsm.analysis.answers import Answers
 
 _PANELS_ACROSS = 3
 _CHARACTERS_ACROSS = 36  # of tick labels under one panel
@@ -32,7 +32,7 @@ _DWARFING = 30  # a box this many times higher than the typical one would flatte
 _PER_EGO = "alters per ego"
 
 
-def trace(fit: Fit, ax: Axes | None = None) -> Axes:
+def trace(fit: Answers, ax: Axes | None = None) -> Axes:
     """The ELBO of the best start after each iteration."""
     ax = axes_or_new(ax, 7.5, 3.5)
     ax.plot(fit.trace, color=BLUE, marker="o", markevery=[-1], markersize=4)
@@ -45,7 +45,7 @@ def trace(fit: Fit, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def goodness_of_fit(fit: Fit, table: pd.DataFrame | None = None) -> Figure:
+def goodness_of_fit(fit: Answers, table: pd.DataFrame | None = None) -> Figure:
     """For each statistic, box plots of simulated networks under the observed line.
 
     ``table`` is the result of ``fit.goodness_of_fit()``, if it is already at hand.

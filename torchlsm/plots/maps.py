@@ -28,8 +28,8 @@ from torchlsm.plots.canvas import (
 from torchlsm.plots.labels import featured_egos, featured_remark, label_points, label_ticks
 
 if TYPE_CHECKING:
+    from torchlsm.analysis.answers import Answers
     from torchlsm.data.network import EgoNetwork
-    from torchlsm.result import Fit
 
 RADIUS_95 = {1: 1.959964, 2: 2.447747}  # of a standard normal's 95% region, by dimension
 MOST_TIES = 2000
@@ -37,7 +37,10 @@ _ALTER_COLOURS = ListedColormap(colormaps["Oranges"](np.linspace(0.15, 0.75, 64)
 
 
 def positions(
-    fit: Fit, ax: Axes | None = None, dims: tuple[int, int] = (1, 2), title: str = "Ego positions"
+    fit: Answers,
+    ax: Axes | None = None,
+    dims: tuple[int, int] = (1, 2),
+    title: str = "Ego positions",
 ) -> Axes:
     """The egos with their 95% ellipses and ties. ``dims`` picks two dimensions, counted from 1.
 
@@ -66,7 +69,7 @@ def positions(
     return ax
 
 
-def alter_positions(fit: Fit, ax: Axes | None = None, dims: tuple[int, int] = (1, 2)) -> Axes:
+def alter_positions(fit: Answers, ax: Axes | None = None, dims: tuple[int, int] = (1, 2)) -> Axes:
     """How many alters lie in each part of the space, under the egos."""
     ax, title = axes_or_new(ax, 7.5, 6.5), "Alters among the egos"
     network = fit.network
@@ -104,8 +107,8 @@ def alter_positions(fit: Fit, ax: Axes | None = None, dims: tuple[int, int] = (1
     return ax
 
 
-def compare_positions(fits: Mapping[str, Fit]) -> Figure:
-    """Titled maps side by side, on one scale. Align the fits first, with ``Fit.align``."""
+def compare_positions(fits: Mapping[str, Answers]) -> Figure:
+    """Titled maps side by side, on one scale. Align the fits first, with ``Answers.align``."""
     figure = Canvas(6.5 * len(fits), 6.5)
     panels = figure.subplots(1, len(fits), squeeze=False, sharex=True)[0]
     for ax, (title, fit) in zip(panels, fits.items(), strict=True):

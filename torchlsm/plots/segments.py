@@ -17,8 +17,8 @@ from torchlsm.plots.labels import featured_egos, shortened
 from torchlsm.plots.maps import draw_egos, plane_axes, plane_remark
 
 if TYPE_CHECKING:
+    from torchlsm.analysis.answers import Answers
     from torchlsm.gap.module import MindTheGap
-    from torchlsm.result import Fit
 
 _MOST_GROUPS = 40
 _LONGEST_RULE = 48
@@ -60,7 +60,7 @@ def segment_rules(model: MindTheGap, ax: Axes | None = None) -> Axes:
 
 
 def segment_positions(
-    model: MindTheGap, fit: Fit, ax: Axes | None = None, dims: tuple[int, int] = (1, 2)
+    model: MindTheGap, fit: Answers, ax: Axes | None = None, dims: tuple[int, int] = (1, 2)
 ) -> Axes:
     """The alters on the latent map of ``fit``, coloured by their cluster in ``model``."""
     ax, title = axes_or_new(ax, 8.5, 7), "Alters by cluster"
@@ -94,7 +94,7 @@ def segment_positions(
     return ax
 
 
-def check_alters(rows: Iterable[str], fit: Fit) -> None:
+def check_alters(rows: Iterable[str], fit: Answers) -> None:
     if set(fit.network.alters).isdisjoint(rows):
         raise InputError("No row is an alter of the fit; give a fit of the same network.")
 

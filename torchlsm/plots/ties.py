@@ -24,16 +24,19 @@ from torchlsm.plots.canvas import (
 from torchlsm.plots.labels import featured_egos, featured_remark, label_ticks
 
 if TYPE_CHECKING:
-    from torchlsm.result import Fit
+    from torchlsm.analysis.answers import Answers
 
 _MOST_COLUMNS = 350
 _MOST_BARS = 40
+_TWO_MODE = "In a two-mode network, egos have ties only with alters."
 _SHADES = colormaps["Blues"].with_extremes(bad="0.72")
 
 
-def ego_ties(fit: Fit, ax: Axes | None = None) -> Axes:
+def ego_ties(fit: Answers, ax: Axes | None = None) -> Axes:
     """Y as a heat map, with each ego's degree."""
     ax, network, rows = axes_or_new(ax, 8, 7), fit.network, _ego_order(fit)
+    if network.two_mode:
+        return say_empty(ax, "Ties among the egos", _TWO_MODE)
     block = network.blocks[EGO_BLOCK]
     ties, hidden = (matrix[rows][:, rows].toarray() for matrix in (block.counts, block.hidden))
     _draw_square(ax, fit, rows, np.where(hidden, np.nan, ties > 0), vmax=1.2)
@@ -49,7 +52,7 @@ def ego_ties(fit: Fit, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def alter_ties(fit: Fit, ax: Axes | None = None) -> Axes:
+def alter_ties(fit: Answers, ax: Axes | None = None) -> Axes:
     """X as a heat map, with each ego's number of alters."""
     ax, network, title = axes_or_new(ax, 9, 6.5), fit.network, "Ties between egos and alters"
     if not network.n_alter_ties:
@@ -83,7 +86,7 @@ def alter_ties(fit: Fit, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def alter_degrees(fit: Fit, ax: Axes | None = None) -> Axes:
+def alter_degrees(fit: Answers, ax: Axes | None = None) -> Axes:
     """The number of alters that are tied to one ego, to two, and so on."""
     ax, title = axes_or_new(ax, 7.5, 3.8), "Alter degrees"
     if not fit.network.alters:
@@ -106,12 +109,14 @@ def alter_degrees(fit: Fit, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def link_probabilities(fit: Fit, ax: Axes | None = None) -> Axes:
+def link_probabilities(fit: Answers, ax: Axes | None = None) -> Axes:
     """The chance of a tie: all pairs below the diagonal, and only untied pairs above it.
 
     A directed network needs both triangles, so its ties are marked with dots instead.
     """
     ax, network, rows = axes_or_new(ax, 8, 7), fit.network, _ego_order(fit)
+    if network.two_mode:
+        return say_empty(ax, "Link probabilities", _TWO_MODE)
     labels = np.array([network.egos[k] for k in rows], dtype=object)
     is_pair = ~np.eye(len(rows), dtype=bool)
     chances = np.full(is_pair.shape, np.nan)
@@ -132,7 +137,7 @@ def link_probabilities(fit: Fit, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _ego_order(fit: Fit) -> np.ndarray:
+def _ego_order(fit: Answers) -> np.ndarray:
     """The featured egos, with neighbours on the map next to each other."""
     featured = featured_egos(fit.network)
     if len(featured) < 3:
@@ -141,7 +146,7 @@ def _ego_order(fit: Fit) -> np.ndarray:
     return featured[leaves_list(linkage(distances, "average", optimal_ordering=True))]
 
 
-def _draw_square(ax: Axes, fit: Fit, rows: np.ndarray, values: np.ndarray, vmax: float) -> Any:
+def _draw_square(ax: Axes, fit: Answers, rows: np.ndarray, values: np.ndarray, vmax: float) -> Any:
     edges = np.arange(len(rows) + 1) - 0.5
     image = ax.pcolormesh(
         edges, edges, values, cmap=_SHADES, vmin=0, vmax=vmax, edgecolors="white", linewidth=0.3
@@ -152,7 +157,7 @@ def _draw_square(ax: Axes, fit: Fit, rows: np.ndarray, values: np.ndarray, vmax:
     return image
 
 
-def _label_egos(ax: Axes, fit: Fit, rows: np.ndarray, columns_too: bool = False) -> None:
+def _label_egos(ax: Axes, fit: Answers, rows: np.ndarray, columns_too: bool = False) -> None:
     ax.spines[:].set_color("0.8")
     ax.tick_params(length=0, labelsize=8)
     labels, size = [fit.network.egos[k] for k in rows], _font_size(len(rows))

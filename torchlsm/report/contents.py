@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
-from base64 import b64encode
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
@@ -14,28 +11,15 @@ import numpy as np
 import pandas as pd
 
 from torchlsm.analysis.clusters import ego_categories
-from torchlsm.plots.canvas import as_png
 from torchlsm.plots.labels import featured_egos
-from torchlsm.report.figures import EXHIBITS, Exhibit
 
 if TYPE_CHECKING:
+    from torchlsm.analysis.answers import Answers
     from torchlsm.data.network import EgoNetwork
-    from torchlsm.result import Fit
 
 _MOST_DRAWS, _FEWEST_DRAWS = 200, 40  # fewer could not show a 95% band
 _PAIRS_TO_SIMULATE = 3e8
 _TOP = 100  # rows of each ranked answer
-_NO_GLYPH = r"Glyph \d+ .*missing from|Matplotlib currently does not support"
-
-
-@dataclass(frozen=True)
-class Picture:
-    exhibit: Exhibit
-    png: bytes
-
-    @property
-    def data_url(self) -> str:
-        return f"data:image/png;base64,{b64encode(self.png).decode()}"
 
 
 class Contents:
@@ -46,12 +30,12 @@ class Contents:
 
     def __init__(
         self,
-        fit: Fit,
+        fit: Answers,
         draws: int | None = None,
         colour: Any = None,
         respell: Callable[[str], str] = str,
     ) -> None:
-        self.fit: Fit = fit
+        self.fit: Answers = fit
         self.draws: int = _affordable_draws(fit.network) if draws is None else draws
         self.colour = None if colour is None else ego_categories(fit.network, colour)
         self.colour_name = str(getattr(colour, "name", None) or "Attribute")
@@ -88,8 +72,8 @@ class Contents:
         return self.fit.substitutes(_TOP)
 
     @cached_property
-    def missing_links(self) -> pd.DataFrame:
-        return self.fit.missing_links(_TOP, "ego")
+    def missing_links(self) -> pd.DataFrame | None:
+        return None if self.fit.network.two_mode else self.fit.missing_links(_TOP, "ego")
 
     @cached_property
     def missing_alter_links(self) -> pd.DataFrame | None:
@@ -98,17 +82,6 @@ class Contents:
     @cached_property
     def goodness(self) -> pd.DataFrame | None:
         return self.fit.goodness_of_fit(self.draws) if self.draws else None
-
-    @cached_property
-    def pictures(self) -> list[Picture]:
-        with warnings.catch_warnings():
-            # Matplotlib warns once for each character that its font lacks, and draws a box.
-            warnings.filterwarnings("ignore", _NO_GLYPH)
-            return [
-                Picture(exhibit, as_png(exhibit.draw(self).figure))
-                for exhibit in EXHIBITS
-                if exhibit.applies(self)
-            ]
 
 
 def _affordable_draws(network: EgoNetwork) -> int:

@@ -1,15 +1,16 @@
 """The report's figures, each with a sentence on how to read it."""
 
-from __future__ import annotations
-
+import warnings
+from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torchlsm import plots
+from torchlsm.plots.canvas import as_png
+from torchlsm.report.contents import Contents
 
-if TYPE_CHECKING:
-    from torchlsm.report.contents import Contents
+_NO_GLYPH = r"Glyph \d+ .*missing from|Matplotlib currently does not support"
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,28 @@ class Exhibit:
     caption: str
     draw: Callable[[Contents], Any]  # returns Axes or a Figure
     applies: Callable[[Contents], bool] = lambda contents: True
+
+
+@dataclass(frozen=True)
+class Picture:
+    exhibit: Exhibit
+    png: bytes
+
+    @property
+    def data_url(self) -> str:
+        return f"data:image/png;base64,{b64encode(self.png).decode()}"
+
+
+def pictures(contents: Contents) -> list[Picture]:
+    with warnings.catch_warnings():
+        # Matplotlib warns once for each character that its font lacks, and draws a box.
+        warnings.filterwarnings("ignore", _NO_GLYPH)
+        drawn = (exhibit for exhibit in EXHIBITS if exhibit.applies(contents))
+        return [Picture(exhibit, as_png(exhibit.draw(contents).figure)) for exhibit in drawn]
+
+
+def _has_ego_ties(contents: Contents) -> bool:
+    return not contents.fit.network.two_mode
 
 
 def _has_alters(contents: Contents) -> bool:
@@ -54,6 +77,7 @@ EXHIBITS = (
         "The darker a cell, the more the model expects a tie between those two egos. A dark cell "
         "without an observed tie marks a pair that may be worth a second look.",
         lambda contents: plots.link_probabilities(contents.fit),
+        _has_ego_ties,
     ),
     Exhibit(
         "ego_ties",
@@ -61,6 +85,7 @@ EXHIBITS = (
         "Which egos were in contact with each other, and with how many. Egos that are close on "
         "the map are listed together.",
         lambda contents: plots.ego_ties(contents.fit),
+        _has_ego_ties,
     ),
     Exhibit(
         "alter_ties",

@@ -7,11 +7,12 @@ from typing import Any
 from torchlsm import plots
 from torchlsm.plots.canvas import as_png
 from torchlsm.report.contents import Contents
-from torchlsm.report.figures import EXHIBITS
+from torchlsm.report.figures import EXHIBITS, pictures
 from torchlsm.report.graph import MOST_NODES_AND_TIES, write_graphml
 from torchlsm.report.page import render_page
 from torchlsm.report.spreadsheets import MOST_SHEET_CELLS, write_csv, write_workbook
 from torchlsm.report.tables import MOST_EGOS_IN_PAIR_TABLES, TABLES
+from torchlsm.storage import save_fit
 from torchlsm.validation import CrossValidation
 
 OUTPUT_NAMES = (
@@ -38,16 +39,17 @@ def write_outputs(
     Returns a sentence on each thing that was too large to write.
     """
     (folder / "figures").mkdir(parents=True)
-    contents.fit.save(folder / "fit.lsm")
+    save_fit(contents.fit, folder / "fit.lsm")
     (folder / "summary.txt").write_text(f"{contents.summary}\n", encoding="utf-8")
     omissions, network = _write_tables(contents, folder), contents.fit.network
     if len(network.labels) + network.n_ego_ties + network.n_alter_ties <= MOST_NODES_AND_TIES:
         write_graphml(contents, folder / "network.graphml")
     else:
         omissions.append(f"GraphML is left out above {MOST_NODES_AND_TIES:,} nodes and ties.")
-    for picture in contents.pictures:
+    drawn = pictures(contents)
+    for picture in drawn:
         (folder / "figures" / f"{picture.exhibit.name}.png").write_bytes(picture.png)
-    (folder / "report.html").write_text(render_page(contents, reading), encoding="utf-8")
+    (folder / "report.html").write_text(render_page(contents, drawn, reading), encoding="utf-8")
     return omissions
 
 

@@ -13,15 +13,17 @@ from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from torchlsm.analysis.estimates import fading
 from torchlsm.analysis.goodness import misfits
 from torchlsm.analysis.substitutes import chance_score
 from torchlsm.analysis.summary import describe_data, describe_fit
 from torchlsm.files import replacing
 from torchlsm.report.contents import Contents
+from torchlsm.report.figures import Picture, pictures
 from torchlsm.report.map import map_data
 
 if TYPE_CHECKING:
-    from torchlsm.result import Fit
+    from torchlsm.analysis.answers import Answers
 
 _ROWS = 10  # of each table of answers
 _MEANINGS = {
@@ -31,12 +33,15 @@ _MEANINGS = {
 }
 
 
-def write_report(fit: Fit, path: str | os.PathLike[str], colour: Any = None) -> None:
+def write_report(fit: Answers, path: str | os.PathLike[str], colour: Any = None) -> None:
     with replacing(path) as scratch:
-        scratch.write_text(render_page(Contents(fit, colour=colour)), encoding="utf-8")
+        contents = Contents(fit, colour=colour)
+        scratch.write_text(render_page(contents, pictures(contents)), encoding="utf-8")
 
 
-def render_page(contents: Contents, reading: Mapping[str, Any] | None = None) -> str:
+def render_page(
+    contents: Contents, figures: list[Picture], reading: Mapping[str, Any] | None = None
+) -> str:
     """``reading`` holds the options with which the data were read, if they are known."""
     fit = contents.fit
     templates = Environment(
@@ -55,13 +60,14 @@ def render_page(contents: Contents, reading: Mapping[str, Any] | None = None) ->
     return templates.get_template("page.html").render(
         overview=overview,
         notes=notes,
-        model=describe_fit(fit),
+        model=describe_fit(fit.posterior, fit.search),
         cautions=map(contents.respell, fit.warnings),
         contents=contents,
         network=fit.network,
         dim=fit.model.options.dim,
         has_alters=bool(fit.network.alters),
         is_binary=fit.model.family.binary,
+        fading=fading(fit.posterior),
         is_crowd=len(drawn["featured"]) < len(fit.network.egos),
         rows=_ROWS,
         chance_score=chance_score(len(fit.network.egos)),
@@ -72,7 +78,7 @@ def render_page(contents: Contents, reading: Mapping[str, Any] | None = None) ->
         script_hashes=[b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts],
         coefficients=fit.coefficients(),
         meanings=_MEANINGS,
-        pictures=contents.pictures,
+        pictures=figures,
         draws=contents.draws,
         settings=settings,
         versions=versions,

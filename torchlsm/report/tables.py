@@ -14,6 +14,13 @@ def _has_pair_tables(contents: Contents) -> bool:
     return 1 < len(contents.fit.network.egos) <= MOST_EGOS_IN_PAIR_TABLES
 
 
+def _link_probabilities(contents: Contents) -> pd.DataFrame | None:
+    network = contents.fit.network
+    cells = len(network.egos) * len(network.alters) * network.two_mode
+    is_small = _has_pair_tables(contents) and cells <= MOST_EGOS_IN_PAIR_TABLES**2
+    return contents.fit.link_probabilities() if is_small else None
+
+
 def _covariances(contents: Contents) -> pd.DataFrame:
     positions, covariances = contents.fit.positions(), contents.fit.position_covariances()
     entries = zip(*np.triu_indices(positions.shape[1]), strict=True)
@@ -36,8 +43,9 @@ TABLES: dict[str, Callable[[Contents], pd.DataFrame | None]] = {
     "position_covariances": _covariances,
     "alter_positions": lambda c: c.fit.alter_positions() if c.fit.network.alters else None,
     "coefficients": lambda c: c.fit.coefficients(),
+    "scales": lambda c: scales if len(scales := c.fit.scales()) else None,
     "distances": lambda c: c.fit.distances() if _has_pair_tables(c) else None,
-    "link_probabilities": lambda c: c.fit.link_probabilities() if _has_pair_tables(c) else None,
+    "link_probabilities": _link_probabilities,
     "goodness_of_fit": lambda c: c.goodness,
     "restarts": lambda c: c.fit.restarts(),
     "trace": lambda c: pd.DataFrame({"elbo": c.fit.trace}).rename_axis("iteration"),

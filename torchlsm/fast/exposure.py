@@ -5,15 +5,36 @@ in x. That takes one matrix product and a quarter of the logarithms.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchlsm.pairs.tiles import strips
+from torchlsm.model.families import Bernoulli
+from torchlsm.model.selection import Exposure
+from torchlsm.model.tensors import strips
 
 _LARGEST = 20.0  # four odds of exp(20) still multiply in float32
+
+
+class FastExposure(Exposure):
+    """Takes the alter's activity out of the sum over egos, where the family allows."""
+
+    @cached_property
+    def hazard(self) -> Tensor:
+        if type(self.family) is Bernoulli:
+            return shifted_softplus_sums(self.eta.flatten(-3, -2), self.activities[..., None, :])
+        if self.family.exponential:
+            rates = self.eta.exp().sum((-3, -2))
+            return self.activities.exp()[..., None, :, None] * rates[..., None, :]
+        return super().hazard
+
+    def odds(self) -> tuple[Tensor, Tensor | float]:
+        if type(self.family) is Bernoulli and self.eta.shape[-3] == 1:
+            return self.eta[..., 0, :, None, :].exp(), self.activities.exp()[..., None, :, None]
+        return super().odds()
 
 
 def shifted_softplus_sums(eta: Tensor, shifts: Tensor) -> Tensor:

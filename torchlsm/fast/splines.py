@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchlsm.pairs.tiles import strips
+from torchlsm.model.tensors import strips
 
 
 def spread(coordinates: Tensor, mass: Tensor, shape: Sequence[int]) -> Tensor:

@@ -1,41 +1,58 @@
 """Starting values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 import torch
 from scipy import sparse, special
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
-if TYPE_CHECKING:
-    from torchlsm.model.module import LatentSpaceModel
+from torchlsm.model.joint import JointModel
+from torchlsm.model.tensors import means
 
 # Restart 0 is the spectral embedding. The others are noise, averaged over neighbours for this many
 # rounds: enough to unfold faster, and few enough to reach other optima.
 _SMOOTHING = (4, 8, 2, 16)
 _DENSE_EIGENVECTORS = 200  # egos up to which a dense solver is the quicker
+_SAMPLED_PAIRS = 4096  # on which an intercept is matched to the density
 
 
-def start_(model: LatentSpaceModel, seed: int) -> None:
+@torch.no_grad()
+def start_(model: JointModel, seed: int) -> None:
     """Random egos, alters among their egos, small covariances, intercepts to match the density."""
-    ego_means, alter_means = starting_positions(model, seed, [0], use_ties=False)
-    for factor, means in ((model.z, ego_means), (model.w, alter_means)):
-        variance = min(0.2, 1 / float(factor.precision().mean())) if means.size else 0.2
-        factor.assign_(means[0], variance * np.eye(factor.dim))
-    dim, scale = model.options.dim, model.options.scale
+    maps, narrowing = starting_positions(model, seed, [0], use_ties=False), _narrowing(model)
+    for factor, (mean,) in zip((model.z, model.w), maps, strict=True):
+        variance = min(0.2, 1 / float(factor.precision().mean())) if mean.size else 0.2
+        factor.assign_(mean, variance * narrowing**2 * np.eye(factor.dim))
+    start_prior_(model)
+    belief, rng = model.belief(), np.random.default_rng(seed)
     for block in model.blocks:
-        density = (block.ties.total + 0.5) / (block.pairs.size + 1)
-        # Under the prior, E[exp(−|d|²)] = (1 + 4σ²)^(−D/2).
-        level = np.log(density) + dim / 2 * np.log1p(4 * scale**2)
-        with torch.no_grad():
-            model.factors[block.intercept].mean.fill_(level)
+        pairs = block.pairs
+        ends = (torch.from_numpy(rng.integers(n, size=(1, _SAMPLED_PAIRS))) for n in pairs.shape)
+        eta = replace(block, terms=[]).predictor(
+            belief if model.has_jensen_bound else means(belief)
+        )
+        log_rate = eta(*ends).logsumexp(-1).item() - np.log(_SAMPLED_PAIRS)
+        density = (pairs.total + 0.5) / (pairs.size + 1)
+        model.latents[pairs.intercept].mean.fill_(np.log(density) - log_rate)
+
+
+@torch.no_grad()
+def start_prior_(model: JointModel) -> None:
+    """Give the prior's own unknowns values that suit the map."""
+    if model.prior.unknowns(1):
+        for name, start in model.prior.start(model.belief()["z"].cpu().numpy()).items():
+            model.latents[name].mean.copy_(torch.from_numpy(start))
+
+
+def _narrowing(model: JointModel) -> float:
+    """Distances grow with the dimension, so beyond three a start is drawn in to undo that."""
+    return min(1.0, 3 / model.options.dim) ** 0.5
 
 
 def starting_positions(
-    model: LatentSpaceModel, seed: int, numbers: Sequence[int], use_ties: bool = True
+    model: JointModel, seed: int, numbers: Sequence[int], use_ties: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """Egos (R, N, D) and alters (R, M, D) for the restarts with these numbers."""
     network, dim, scale = model.network, model.options.dim, model.options.scale
@@ -54,7 +71,7 @@ def starting_positions(
             # Only shared alters say anything about which egos are close.
             walk = walk or _Walk(network.Y, contacts, pull * sizes * (alter_degree > 1))
             egos = walk.smoothed(egos, rounds) if number else walk.spectral(egos)
-        maps.append(scale * egos)
+        maps.append(scale * _narrowing(model) * egos)
     return np.stack(maps), np.stack([pull * (contacts @ egos) for egos in maps])
 
 

@@ -1,23 +1,23 @@
 """The sum over pairs as a convolution on a grid, in time linear in the nodes.
 
-After whitening, each pair contributes f(a + b − r²). Both clouds are spread onto a grid, multiplied
+Each pair contributes f(a + b − r²). Both clouds are spread onto a grid, multiplied
 by the kernel in Fourier space, and the splines' own smoothing is divided out. Offsets that differ
 between nodes enter as masses exp(a) and exp(b). Unless f is exp, they are also one more axis of the
 grid, along which the kernel exp(−s)·f(s − r²) is smooth and bounded.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
 from torchlsm.errors import InputError
-from torchlsm.pairs.problem import PairSet, Summand
-from torchlsm.pairs.splines import spread
+from torchlsm.fast.eager import Eager
+from torchlsm.fast.splines import spread
+from torchlsm.fast.tiles import Tiles
+from torchlsm.model.block import Part, Predictor, less_hidden
 
 MAX_DIM = 3
 MAX_CELLS = 2**25
@@ -28,40 +28,51 @@ _NEGLIGIBLE = 20.0  # pairs whose argument is below −20, and 20 below the larg
 _WIDE = 12  # a cloud that spans more reaches than this is searched for gaps
 
 
-def mesh_sum(pairs: PairSet, summand: Summand) -> Tensor:
-    """The sum, within about 1e-5. It reads the clouds' extent, so it waits for the device."""
-    batch = summand.rows.shape[:-2]
-    sums = [_all_pairs(pairs, summand, number) for number in range(batch.numel())]
-    total = torch.stack(sums).view(batch).to(summand.rows)
+class Mesh(Tiles):
+    """Within about 1e-5. It reads the clouds' extent, so it waits for the device.
+
+    What needs more than a first derivative falls back to the tiles.
+    """
+
+    name = "mesh"
+
+    def with_gradients(self, eta: Predictor, parts: list[Part]) -> tuple[Tensor, list[Any]]:
+        return Eager.with_gradients(self, eta, less_hidden(eta, [_distinct_pairs]))
+
+
+def _distinct_pairs(eta: Predictor) -> Tensor:
+    pairs, batch = eta.pairs, eta.rows.shape[:-2]
+    flat = [one.reshape(batch.numel(), *one.shape[len(batch) :]) for one in eta.tensors]
+    members = (eta.over(tensors) for tensors in zip(*flat, strict=True))
+    total = torch.stack([_all_pairs(member) for member in members]).view(batch).to(eta.rows)
     if pairs.within:
-        selves = summand.function((summand.row_offset + summand.column_offset)[..., None, :])
+        selves = eta.hazard((eta.row_offset + eta.column_offset)[..., None, :])
         total = total - selves.mean((-2, -1)) * pairs.n_rows
-    return (total / 2 if pairs.symmetric else total) - pairs.hidden_sum(summand)
+    return total / 2 if pairs.symmetric else total
 
 
-def _all_pairs(pairs: PairSet, summand: Summand, number: int) -> Tensor:
-    """Every row against every column, for one member of the batch."""
-    batch, dim = summand.rows.shape[:-2], summand.rows.shape[-2]
-    precision = summand.precision.expand(*batch, dim, dim)
-    u, v, a, b, precision = (
-        one.reshape(batch.numel(), *one.shape[len(batch) :])[number]
-        for one in replace(summand, precision=precision).inputs
-    )
-    whiten = torch.linalg.cholesky_ex(precision).L.mT
+def _all_pairs(eta: Predictor) -> Tensor:
+    """Every row against every column, for one state."""
+    pairs, (u, v, a, b), dim = eta.pairs, eta.tensors[:4], len(eta.rows)
+    exponential = eta.family.exponential
+
+    def function(argument: Tensor) -> Tensor:
+        return eta.hazard(argument.reshape(1, -1)).view(argument.shape)
+
     # A symmetric block's two offsets differ by a constant, so its two clouds are one.
     clouds = [(u, (a + b) / 2)] if pairs.symmetric else [(u, a), (v, b)]
     offsets = [offset for _, offset in clouds]
     ranges = torch.stack([torch.stack(one.detach().aminmax()) for one in offsets]).tolist()
     top = ranges[0][1] + ranges[-1][1]
-    if not math.isfinite(top + float(u.detach().sum() + v.detach().sum() + whiten.detach().sum())):
+    if not math.isfinite(top + float(u.detach().sum() + v.detach().sum())):
         return (u.sum() + a.sum()).double() * math.nan  # a line search has gone too far
     reach = math.sqrt(_NEGLIGIBLE + max(top, 0))
     # A saturating f has an edge, which sharpens as the offsets grow.
-    spacing = SPACING / (1 if summand.exponential else math.sqrt(max(1, top / 4)))
-    points, extents = _packed([whiten @ cloud for cloud, _ in clouds], reach)
+    spacing = SPACING / (1 if exponential else math.sqrt(max(1, top / 4)))
+    points, extents = _packed([cloud for cloud, _ in clouds], reach)
     sizes = [math.floor(extent / spacing) + 5 for extent in extents]
     padded = [next_fast_len(size + math.ceil(reach / spacing), real=True) for size in sizes]
-    layered = not summand.exponential and max(len(a), len(b)) > 1
+    layered = not exponential and max(len(a), len(b)) > 1
     layers = [math.floor((high - low) / LAYER_SPACING) + 5 for low, high in ranges]
     depth = [next_fast_len(layers[0] + layers[-1] + 2 * _LAYER_MARGIN, real=True)] * layered
     shape = depth + padded
@@ -74,7 +85,7 @@ def _all_pairs(pairs: PairSet, summand: Summand, number: int) -> Tensor:
     grids = []
     for side, (cloud, offset, (low, high)) in enumerate(zip(points, offsets, ranges, strict=True)):
         coordinates, mass = cloud / spacing + 1.5, torch.ones_like(cloud[0])
-        if layered or summand.exponential:
+        if layered or exponential:
             mass = mass * (offset - high).exp()
         if layered:
             level = ((offset - low) / LAYER_SPACING + 1.5).expand_as(mass)
@@ -85,7 +96,6 @@ def _all_pairs(pairs: PairSet, summand: Summand, number: int) -> Tensor:
 
     steps = [torch.fft.fftfreq(n, 1 / n, device=u.device, dtype=torch.float64) for n in shape]
     squared = sum(_along(one * spacing, k, dim) ** 2 for k, one in enumerate(steps[layered:]))
-    function = partial(_for_member, summand.function, batch, number)
     if layered:
         # With the columns' layers reversed, a difference of layers stands for a sum of offsets.
         grids = [grids[0], grids[-1].flip(0)]
@@ -94,7 +104,7 @@ def _all_pairs(pairs: PairSet, summand: Summand, number: int) -> Tensor:
         sums = _along(ranges[0][0] + ranges[-1][0] + LAYER_SPACING * layer, 0, dim + 1)
         kernel = function(sums - squared) * (top - sums).exp()
     else:
-        kernel = function((top if summand.exponential else (a + b).double()) - squared)
+        kernel = function((top if exponential else (a + b).double()) - squared)
     spectra = [torch.fft.rfftn(grid, shape) for grid in grids]
     products = (spectra[0].conj() * spectra[-1] * torch.fft.rfftn(kernel)).real
     for axis, (step, n) in enumerate(zip(steps, shape, strict=True)):
@@ -125,14 +135,6 @@ def _packed(clouds: list[Tensor], reach: float) -> tuple[list[Tensor], list[floa
             closed.append(surplus[which] * reach)
         together = together - torch.stack(closed)
     return list(together.split([one.shape[1] for one in clouds], 1)), together.amax(1).tolist()
-
-
-def _for_member(
-    function: Callable[[Tensor], Tensor], batch: torch.Size, number: int, argument: Tensor
-) -> Tensor:
-    """``function``, whose own parameters may be batched, for one member of the batch."""
-    values = function(argument.reshape(1, -1)).expand(*batch, 1, -1)
-    return values.reshape(batch.numel(), *argument.shape)[number]
 
 
 def _along(values: Tensor, axis: int, n_axes: int) -> Tensor:

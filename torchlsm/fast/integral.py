@@ -8,6 +8,7 @@ All alters of one kind and degree share a table, and on a grid the Gaussian spli
 integrals are a few matrix products and no array has a cell for each alter and node.
 """
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,39 +18,47 @@ from scipy import sparse
 from torch import Tensor
 
 from torchlsm.data.groups import equal_alters
-from torchlsm.model.block import Values
-from torchlsm.model.quadrature import MAX_GRID_DIM, Quadrature, make_quadrature
-from torchlsm.model.selection import MAX_EXACT_KINDS, AlterKinds, Exposure
-from torchlsm.model.terms import ALTER_ACTIVITY, ALTER_ACTIVITY_SCALE
-from torchlsm.pairs.problem import with_gradient
-from torchlsm.pairs.ties import TieList
-from torchlsm.pairs.tiles import strips
+from torchlsm.fast.eager import with_gradient
+from torchlsm.fast.exposure import FastExposure
+from torchlsm.model.geometries import Squared
+from torchlsm.model.joint import JointModel
+from torchlsm.model.pairs import SparseRows
+from torchlsm.model.quadrature import MAX_GRID_DIM, Quadrature
+from torchlsm.model.selection import MAX_EXACT_KINDS, Exposure
+from torchlsm.model.tensors import Values, strips
+from torchlsm.model.terms import ALTER_ACTIVITY, ALTER_ACTIVITY_SCALE, slope_name
 
 _MAX_EVENTS = 40  # past this many, a count makes an alter's posterior too narrow for the grid
-_MAX_EGO_NODES = 30_000_000
 _LOW_DEGREE = 32  # up to here, tables fit in the range of floating point numbers
 _TINY = 1e-300
 
 
-def can_integrate(kinds: AlterKinds) -> bool:
-    model, family = kinds.model, kinds.model.family
-    events = torch.stack([block.ties.by_column.total for block in model.alter_blocks]).sum(0)
-    nodes = make_quadrature(model, {"z": model.z.mean}, float(events.max()))
-    return (
-        model.options.dim <= MAX_GRID_DIM
-        and len(model.network.egos) * len(kinds) * len(nodes.positions) <= _MAX_EGO_NODES
-        and len(kinds) <= MAX_EXACT_KINDS
+def can_integrate(model: JointModel) -> bool:
+    family, blocks = model.family, model.alter_blocks
+    return bool(
+        blocks
+        and type(model.geometry) is Squared
+        and model.options.dim <= MAX_GRID_DIM
+        and not (model.redefines_density or (model.encoder and "w" in model.encoder.names))
+        and not any(slope_name(block.pairs) in model.latents for block in blocks)
         and not (family.tie_cumulant or family.parameters)
-        and (family.binary or float(events.max()) <= _MAX_EVENTS)
+        and (family.binary or top_degree(model) <= _MAX_EVENTS)
+        and len(model.selection()) <= MAX_EXACT_KINDS
     )
+
+
+def top_degree(model: JointModel) -> float:
+    """The most ties, or events, that an alter has."""
+    return float(sum(block.pairs.column_degree for block in model.alter_blocks).max())
 
 
 class AlterIntegral:
     """Distinct alters sit in slots, in runs of equal length that each use one table."""
 
-    def __init__(self, kinds: AlterKinds) -> None:
-        self.kinds, self.model = kinds, kinds.model
-        network, like = self.model.network, self.model.alpha.mean
+    def __init__(self, model: JointModel) -> None:
+        self.model, network, like = model, model.network, model.like
+        self.kinds = kinds = copy.copy(model.selection())
+        kinds.exposure_class = FastExposure
         groups = equal_alters(network, self.model.family.binary, kinds.kind)
         counts = [ties.counts for ties in network.alter_blocks]
         counts = [one.sign() for one in counts] if self.model.family.binary else counts
@@ -76,7 +85,8 @@ class AlterIntegral:
         def tensor(array: np.ndarray, dtype: torch.dtype = torch.float64) -> Tensor:
             return torch.as_tensor(array, dtype=dtype, device=like.device)
 
-        self.ties = TieList(events @ placed, None).to(like.device)
+        by_slot = events @ placed
+        self.sparse = [SparseRows(one).to(like.device) for one in (by_slot.T, by_slot)]
         self.weight = tensor(groups.size @ placed)
         self.table_weight = tensor(np.bincount(table, groups.size))
         self.slot = tensor(slot[groups.group], torch.long)
@@ -89,10 +99,13 @@ class AlterIntegral:
         # (kinds, blocks, egos)
         self.events = tensor(np.stack([(one @ by_kind).toarray().T for one in counts], 1))
 
+    def quadrature(self, values: Values, **fineness: float) -> Quadrature:
+        return self.kinds.quadrature(values, self.top_degree, **fineness)
+
     def log_likelihood(self, quadrature: Quadrature, values: Values) -> Tensor:
         """log p(X | egos, seen), without the terms that depend on the counts alone."""
         offsets = self.kinds.offsets(values)
-        exposure = Exposure(self.model, quadrature, values, offsets)
+        exposure = self.kinds.exposure(quadrature, values, offsets)
         tables, log_peak = self._tables(exposure)
         centroids = self._centroids(values["z"])
         total = self._sum_log_integrals(quadrature, tables.to(self.dtype), centroids)
@@ -102,7 +115,7 @@ class AlterIntegral:
         total = total + (centroids.square() @ (self.degree * self.weight)).sum(-1)
         total = total + (own * self.events).sum((-3, -2, -1))
         if self.model.options.min_degree:
-            total = total - exposure.log_seen() @ self.kinds.size.double()
+            total = total - exposure.log_seen() @ self.kinds.size
         return total
 
     @torch.no_grad()
@@ -122,7 +135,7 @@ class AlterIntegral:
         second = torch.stack([moment(j, k) / mass for j in range(dim) for k in range(dim)], -1)
         covariance = second.unflatten(-1, (dim, dim)) - mean[:, :, None] * mean[:, None]
         # The grid cannot see a spread finer than its cells; the ties alone allow none smaller.
-        floor = 1 / (2 * self.degree + 1 / self.model.z.current_prior_variance()) / 2
+        floor = 1 / (2 * self.degree + self.kinds.spread(values) ** -2) / 2
         spreads, directions = torch.linalg.eigh(covariance)
         covariance = (directions * spreads.maximum(floor[:, None])[:, None]) @ directions.mT
         return mean[self.slot], covariance[self.slot]
@@ -148,7 +161,7 @@ class AlterIntegral:
         exposure = self._exposure(quadrature, values)
         tables = self._tables(exposure)[0].to(self.dtype)
         bells = self._bells(quadrature, self._centroids(values["z"]), slice(None))
-        axis, slot = _axis(quadrature), self.slot
+        axis, slot = quadrature.axis, self.slot
         table = self.run_table[slot // self.run]
         partial = [one.mT.flatten(0, 1) for one in self._contract(tables, bells, slice(None))]
         cell, coordinates = torch.zeros_like(slot), []
@@ -162,7 +175,7 @@ class AlterIntegral:
             coordinates.append(axis[index])
         drawn = {"w": torch.stack(coordinates, -1)}
         if ALTER_ACTIVITY in self.model.factors:
-            node = torch.searchsorted(_cells(quadrature)[:-1], cell)
+            node = torch.searchsorted(quadrature.cells[:-1], cell)
             hazard = exposure.hazard[self.table_kind[table], :, node]
             level = _categorical((self._tilts(exposure)[table] - hazard).softmax(-1), generator)
             scale = values[ALTER_ACTIVITY_SCALE].exp()
@@ -170,7 +183,7 @@ class AlterIntegral:
         return {name: value.to(values["z"]) for name, value in drawn.items()}
 
     def _exposure(self, quadrature: Quadrature, values: Values) -> Exposure:
-        return Exposure(self.model, quadrature, values, self.kinds.offsets(values))
+        return self.kinds.exposure(quadrature, values, self.kinds.offsets(values))
 
     def _sum_log_integrals(
         self, quadrature: Quadrature, tables: Tensor, centroids: Tensor
@@ -194,7 +207,7 @@ class AlterIntegral:
         self, quadrature: Quadrature, tables: Tensor, centroids: Tensor, axes: Sequence[int] = ()
     ) -> Tensor:
         """For each slot, the integral of its posterior times the coordinates along ``axes``."""
-        axis, parts = _axis(quadrature)[:, None].to(self.dtype), []
+        axis, parts = quadrature.axis[:, None].to(self.dtype), []
         for runs, slots in self._slabs(quadrature, centroids):
             bells = self._bells(quadrature, centroids[:, slots], slots)
             weighted = [bell * axis ** axes.count(k) for k, bell in enumerate(bells)]
@@ -203,19 +216,19 @@ class AlterIntegral:
 
     def _slabs(self, quadrature: Quadrature, centroids: Tensor) -> Iterator[tuple[slice, slice]]:
         """Consecutive runs, and their slots."""
-        per_run = self.run * len(_axis(quadrature)) ** max(1, centroids.shape[-2] - 1)
+        per_run = self.run * len(quadrature.axis) ** max(1, centroids.shape[-2] - 1)
         for runs in strips(per_run, len(self.run_table), centroids, centroids.shape[:-2].numel()):
             yield runs, slice(runs.start * self.run, runs.stop * self.run)
 
     def _tilts(self, exposure: Exposure, power: float = 0.0) -> Tensor:
         """(d + power)·b + log prior(b), as (..., tables, activities)."""
         tilts = (self.table_degree[:, None] + power) * exposure.activities[..., None, :]
-        return tilts + exposure.quadrature.activity_log_weight
+        return tilts + exposure.nodes.activity_log_weight
 
     def _tables(self, exposure: Exposure, power: float = 0.0) -> tuple[Tensor, Tensor]:
         """Each table on the full grid, scaled to a peak of 1, and the log of that peak."""
         quadrature, tilts, low = (
-            exposure.quadrature,
+            exposure.nodes,
             self._tilts(exposure, power),
             self.n_low_tables,
         )
@@ -228,22 +241,20 @@ class AlterIntegral:
             logs = (tilts[..., low:, :, None].to(hazard) - hazard).logsumexp(-2).double()
             log_peak[..., low:, :] = logs.detach().amax(-1, keepdim=True)
             tables = torch.cat([tables, (logs - log_peak[..., low:, :]).exp()], -2)
-        tables = tables * quadrature.log_weight.exp()
+        tables = tables * exposure.log_weight.exp()[..., None, :]
         peak = tables.detach().amax(-1, keepdim=True).clamp(min=_TINY)
-        empty = tables.new_zeros(
-            *tables.shape[:-1], len(_axis(quadrature)) ** self.model.options.dim
-        )
-        return empty.index_copy(-1, _cells(quadrature), tables / peak), (log_peak + peak.log())[
+        empty = tables.new_zeros(*tables.shape[:-1], len(quadrature.axis) ** self.model.options.dim)
+        return empty.index_copy(-1, quadrature.cells, tables / peak), (log_peak + peak.log())[
             ..., 0
         ]
 
     def _centroids(self, egos: Tensor) -> Tensor:
-        return self.ties.column_sums(egos.double().mT) / self.degree.clamp(min=1)
+        return _LinearMap.apply(egos.double().mT, *self.sparse) / self.degree.clamp(min=1)
 
     def _bells(self, quadrature: Quadrature, centroids: Tensor, slots: slice) -> list[Tensor]:
         """exp(−d(w − c)²) along each axis, as (..., runs, coordinates, slots in a run)."""
         axis, slope = (
-            _axis(quadrature).to(self.dtype),
+            quadrature.axis.to(self.dtype),
             (self.degree[slots] / -np.log(2)).to(self.dtype),
         )
         centroids, slope = (
@@ -258,6 +269,17 @@ class AlterIntegral:
         for bell in bells[-2::-1]:
             partial.append((partial[-1].unflatten(-2, (-1, n)) * bell[..., None, :, :]).sum(-2))
         return partial
+
+
+class _LinearMap(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, vectors: Tensor, matrix: SparseRows, transpose: SparseRows) -> Tensor:
+        ctx.transpose = transpose
+        return matrix(vectors)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.transpose(upstream), None, None
 
 
 class _Bells(torch.autograd.Function):
@@ -282,13 +304,3 @@ def _categorical(weights: Tensor, generator: torch.Generator) -> Tensor:
     totals = weights.cumsum(-1)
     threshold = torch.empty_like(totals[:, -1:]).uniform_(generator=generator) * totals[:, -1:]
     return torch.searchsorted(totals, threshold)[:, 0]
-
-
-def _axis(quadrature: Quadrature) -> Tensor:
-    assert quadrature.axis is not None
-    return quadrature.axis
-
-
-def _cells(quadrature: Quadrature) -> Tensor:
-    assert quadrature.cells is not None
-    return quadrature.cells

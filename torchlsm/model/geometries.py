@@ -1,0 +1,129 @@
+"""What the two positions of a pair add to its linear predictor."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from torchlsm.errors import InputError
+
+_APEX = 1e-12  # rounds the cone of a distance at zero, where it has no gradient
+
+
+class Geometry(nn.Module):
+    """Subclasses write ``forward``; the rest is optional. Their weights are point estimates.
+
+    ``unknowns`` names scalars with the mean and standard deviation of a Gaussian prior. They are
+    learned and sampled with the model, and reach ``forward`` as keywords that broadcast against η.
+
+    Example::
+
+        class Manhattan(lsm.Geometry):
+            def forward(self, u, v):
+                return -(u - v).abs().sum(-1)
+    """
+
+    unknowns: ClassVar[dict[str, tuple[float, float]]] = {}
+
+    def forward(self, u: Tensor, v: Tensor, *args: Any, **unknowns: Any) -> Tensor:
+        """The addition to η for senders ``u`` and receivers ``v``, which broadcast as (..., D).
+
+        In an undirected network it must be symmetric.
+        """
+        raise NotImplementedError
+
+    def distance(self, u: Tensor, v: Tensor) -> Tensor:
+        """What ``fit.distances()`` reports."""
+        return (u - v).norm(dim=-1)
+
+    @torch.no_grad()
+    def symmetries(self, like: Tensor) -> tuple[bool, bool]:
+        """Whether η ignores a rotation, and a shift, of a map such as ``like``. Found by trial."""
+        dim, generator = like.shape[-1], torch.Generator(like.device).manual_seed(0)
+        u, v, other = like.new_empty(3, dim + 8, dim).normal_(generator=generator) / (4 * dim**0.5)
+        turn, shift = torch.linalg.qr(other[:dim]).Q, other[-1]
+        unknowns = {name: like.new_tensor(mean) for name, (mean, _) in self.unknowns.items()}
+        still, turned, shifted = (
+            self(*points, **unknowns)
+            for points in ((u, v), (u @ turn, v @ turn), (u + shift, v + shift))
+        )
+        noise = 1e-3 * still.std()
+        return bool((turned - still).abs().max() < noise), bool(
+            (shifted - still).abs().max() < noise
+        )
+
+
+class Radial(Geometry):
+    """A function of the squared distance, which a whole tile gets from one matrix product."""
+
+    def profile(self, squared: Tensor, *args: Any, **unknowns: Any) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, u: Tensor, v: Tensor, **unknowns: Tensor) -> Tensor:
+        return self.profile((u - v).square().sum(-1), **unknowns)
+
+
+class Squared(Radial):
+    """−|u − v|², as in the paper."""
+
+    def profile(self, squared: Tensor) -> Tensor:
+        return -squared
+
+    @staticmethod
+    def blurred(covariance: Tensor) -> tuple[Tensor, Tensor]:
+        """W and c for which log E exp(−|d + ε|²) = c − |Wd|², where ε has this covariance."""
+        identity = torch.eye(covariance.shape[-1], dtype=covariance.dtype, device=covariance.device)
+        root = torch.linalg.cholesky_ex(torch.add(identity, covariance, alpha=2)).L
+        whitening = torch.linalg.solve_triangular(root, identity, upper=False)
+        return whitening, whitening.diagonal(0, -2, -1).log().sum(-1)
+
+
+class Distance(Radial):
+    """−|u − v|, as in latentnet."""
+
+    def profile(self, squared: Tensor) -> Tensor:
+        return -(squared + _APEX).sqrt()
+
+
+class HeavyTailed(Radial):
+    """−ν·log(1 + |u − v|²/ν): odds fall as a power of distance. Squared is its limit ν → ∞."""
+
+    unknowns: ClassVar = {"log_tail": (1.0, 1.5)}
+
+    def profile(self, squared: Tensor, log_tail: Tensor) -> Tensor:
+        return -log_tail.exp() * (squared * (-log_tail).exp()).log1p()
+
+
+class Dot(Geometry):
+    """u·v, as in graph autoencoders."""
+
+    def forward(self, u: Tensor, v: Tensor) -> Tensor:
+        return (u * v).sum(-1)
+
+
+GEOMETRIES = {"squared": Squared, "distance": Distance, "heavy_tailed": HeavyTailed, "dot": Dot}
+# (c, s) for the geometries that are c·u·v − s·(|u|² + |v|²), and so one matrix product.
+QUADRATIC: dict[type, tuple[float, float]] = {Squared: (2.0, 1.0), Dot: (1.0, 0.0)}
+
+
+def factors(
+    u: Tensor, v: Tensor, a: Any, b: Any, form: tuple[float, float]
+) -> tuple[Tensor, Tensor]:
+    """Two matrices whose product is a + b plus a quadratic ``form``, for points (..., D, n)."""
+    own_u = torch.add(a, u.square().sum(-2, keepdim=True), alpha=-form[1])
+    own_v = torch.add(b, v.square().sum(-2, keepdim=True), alpha=-form[1])
+    return (
+        torch.cat([form[0] * u, torch.ones_like(own_u), own_u], -2),
+        torch.cat([v, own_v, torch.ones_like(own_v)], -2),
+    )
+
+
+def as_geometry(geometry: Any) -> Geometry:
+    if isinstance(geometry, Geometry):
+        return geometry
+    if not isinstance(geometry, str) or geometry not in GEOMETRIES:
+        raise InputError(
+            f"There is no geometry {geometry!r}; choose from {', '.join(GEOMETRIES)}, or give an "
+            "instance of your own Geometry."
+        )
+    return GEOMETRIES[geometry]()

@@ -1,0 +1,367 @@
+"""The model: its unknowns, their joint density with the data, and the bound on its evidence."""
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, Self, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from torchlsm.data.groups import AlterGroups
+from torchlsm.data.network import EGO_BLOCK, EgoNetwork
+from torchlsm.errors import InputError, check_seed, check_whole
+from torchlsm.model.block import Block
+from torchlsm.model.encoder import Encoding
+from torchlsm.model.families import FAMILY_PRIOR_SCALE, Family, as_family
+from torchlsm.model.geometries import Geometry, Squared, as_geometry
+from torchlsm.model.latents import Effects, EncodedPositions, Latent, Positions, draw
+from torchlsm.model.options import ModelOptions
+from torchlsm.model.pairs import Pairs
+from torchlsm.model.precision import full_precision
+from torchlsm.model.priors import Gaussian, Prior, as_prior
+from torchlsm.model.selection import Selection
+from torchlsm.model.tensors import Stream, Values, detached, means
+from torchlsm.model.terms import AtEnds, Builder, Term, as_terms
+
+LOG_PRIOR_SCALE = "log_prior_scale"  # a learned log σ, which is a function of the guide
+# Ties hold a map open only while σ² × mean degree is above about 1. A learned σ stays well above.
+_LEAST_OPENING = 3.0
+
+
+class JointModel(nn.Module):
+    """The definition alone. ``LatentSpaceModel`` has the arguments, and adds ways to fit it.
+
+    ``groups`` lets each group of equal alters share one position.
+    """
+
+    def __init__(
+        self,
+        network: EgoNetwork,
+        options: ModelOptions,
+        family: str | Family = "bernoulli",
+        terms: Iterable[nn.Module] = (),
+        geometry: str | Geometry = "squared",
+        prior: Any = None,
+        encoder: nn.Module | None = None,
+        features: Any = None,
+        seed: int = 0,
+        groups: AlterGroups | None = None,
+    ) -> None:
+        super().__init__()
+        _check(network, options, prior)
+        self.network, self.options, self.groups = network, options, groups
+        self.family, self.stream = as_family(family), Stream(seed)
+        self.terms = nn.ModuleList(as_terms(terms)).double()
+        self.geometry = as_geometry(geometry).double()
+        learned = LOG_PRIOR_SCALE * (options.prior_scale == "learn")
+        default = Gaussian(0.0, options.scale**2, learned)
+        self.prior = default if prior is None else as_prior(prior, options.dim).double()
+        self.encoder = (
+            None if encoder is None else Encoding(encoder, features, network, options.dim)
+        )
+
+        builder = Builder(network, list(self._pairs()))
+        self._add_positions(builder)
+        self._add_intercepts(builder)
+        for term in as_terms(self.terms):
+            term.attach(builder)
+        self._add_unknowns_of_parts(builder)
+        self.latents = cast(dict[str, Latent], nn.ModuleDict(builder.latents))
+        self.per_alter, self.coefficients = builder.per_alter, builder.coefficients
+        for name in self.per_alter if groups else ():
+            self.latents[name].set_weight_(cast(AlterGroups, groups).size)
+        self.blocks = [
+            Block(pairs, self.family, self.geometry, [t for at, t in builder.terms if at is pairs])
+            for pairs in builder.blocks
+        ]
+        designs = [term for _, term in builder.terms if term not in self.user_terms]
+        self._data = nn.ModuleList([*builder.blocks, *designs])
+        self._selection: Selection | None = None
+
+    @full_precision
+    def log_joint(self, values: Values) -> Tensor:
+        """log p(unknowns, ties | the alters were seen), exactly.
+
+        ``values`` has a tensor for each name in ``unknowns``, all with the same batch axes.
+        """
+        values = self.completed(values)
+        total = self.log_prior(values) + self.log_likelihood(values)
+        return total - self.selection().log_seen(values).to(total) if self.is_selected else total
+
+    def log_prior(self, values: Values) -> Tensor:
+        """Of the unknowns in ``values``, and the weights of a user's terms."""
+        parts = [one.log_prior(values) for name, one in self.latents.items() if name in values]
+        return sum((term.log_prior() for term in self.user_terms), torch.stack(parts).sum(0))
+
+    def log_likelihood(self, values: Values) -> Tensor:
+        """Of the ties, without selection."""
+        first, *others = (block.log_likelihood(values) for block in self.blocks)
+        return sum(others, first)
+
+    @full_precision
+    def elbo(self, draws: int = 1) -> Tensor:
+        """A lower bound on the log evidence, which leaves selection out.
+
+        With closed forms it is the paper's Jensen bound. Otherwise it is an unbiased estimate
+        from ``draws`` reparameterised draws, new at each call.
+        """
+        check_whole("draws", draws, 1)
+        belief = self.moments()
+        factors = self.factors.values()
+        total = torch.stack([one.entropy(belief) for one in factors]).sum(0)
+        total = total + sum(one.entropy_constant for one in factors)
+        if self.has_closed_form:
+            return total + self.log_prior(belief) + self.log_likelihood(belief)
+        generator = self.stream.generator(self.like.device)
+
+        def noise(name: str) -> Tensor:  # the same for a whole batch, so that restarts compare
+            return torch.empty_like(self.latents[name].information).normal_(generator=generator)
+
+        for _ in range(draws):
+            state = draw(belief, noise)
+            if self.redefines_density:
+                drawn = self.log_joint(state)
+            else:
+                drawn = self.log_prior(belief if self.prior.closed_form else state)
+                drawn = drawn + self.log_likelihood(belief if self.has_jensen_bound else state)
+            total = total + drawn / draws
+        return total
+
+    def forward(self) -> Tensor:
+        """The ELBO."""
+        return self.elbo()
+
+    def moments(self, at_rest: bool = False) -> Values:
+        """The guide, as a Gaussian belief. ``at_rest`` runs an encoder in ``eval`` mode."""
+        belief: Values = {}
+        if self.encoder is not None:
+            belief = self.encoder.resting_values() if at_rest else self.encoder()
+        for latent in self.latents.values():
+            belief |= latent.moments()
+        if self.learns_scale:
+            network, (z, w) = self.network, (self.z, self.w)
+            degree = 2 * (network.n_ego_ties + network.n_alter_ties) / len(network.labels)
+            variance = (z.squares(belief) + w.squares(belief)) / (z.size + w.size)
+            least = _LEAST_OPENING / max(degree, _LEAST_OPENING)
+            belief[LOG_PRIOR_SCALE] = variance.clamp(min=least).log() / 2
+        return belief
+
+    @torch.no_grad()
+    def belief(self) -> Values:
+        """The guide as it stands, outside any graph, without the unknowns that no tie informs."""
+        belief = self.moments(at_rest=True).items()
+        idle = self.latents.keys() - self.unknowns.keys()
+        return {key: value.clone() for key, value in belief if key.partition(".")[0] not in idle}
+
+    def completed(self, values: Values) -> Values:
+        """A checked state, with a learned σ added if it lacks one."""
+        batch = values["z"].shape[:-2] if "z" in values else ()
+        for name, latent in self.unknowns.items():
+            if name not in values or values[name].shape != (*batch, *latent.shape):
+                raise InputError(f"A state needs {name!r}, of shape {(*batch, *latent.shape)}.")
+        if self.learns_scale and LOG_PRIOR_SCALE not in values:
+            values = values | {LOG_PRIOR_SCALE: self.belief()[LOG_PRIOR_SCALE].expand(batch)}
+        return means(values)
+
+    def selection(self) -> Selection:
+        """Kept between calls, unless a user's weights decide which alters are alike."""
+        if self._selection is None or any(block.has_user_terms for block in self.alter_blocks):
+            probe, generator = means(detached(self.belief())), self.generator(0)
+            for name in self.coefficients.factors:
+                probe[name] = torch.empty_like(probe[name]).uniform_(1, 2, generator=generator)
+            rule = self.options.min_degree
+            self._selection = Selection(self.network, self.alter_blocks, self.w, rule, probe)
+        return self._selection
+
+    def generator(self, seed: int) -> torch.Generator:
+        """A random stream on the module's device that leaves the global one alone."""
+        check_seed(seed)
+        return torch.Generator(self.like.device).manual_seed(seed)
+
+    def parts(self) -> dict[str, Any]:
+        """The arguments that build this model on another network."""
+        prior = None if isinstance(self.prior, Gaussian) else self.prior
+        own = {"family": self.family, "terms": list(self.terms), "geometry": self.geometry}
+        return own | {"prior": prior, "seed": self.stream.seed}
+
+    def use_prior_(self, prior: Prior) -> None:
+        self.prior, self._selection = prior, None
+        self.z.use_prior_(prior)
+        self.w.use_prior_(prior)
+
+    @property
+    def like(self) -> Tensor:
+        """A tensor with the module's dtype and device."""
+        return self.z.information
+
+    @property
+    def z(self) -> Positions:
+        return cast(Positions, self.latents["z"])
+
+    @property
+    def w(self) -> Positions:
+        return cast(Positions, self.latents["w"])
+
+    @property
+    def alpha(self) -> Effects:
+        if self.network.two_mode:
+            raise AttributeError("alpha")
+        return self.factors["alpha"]
+
+    @property
+    def beta(self) -> Effects:
+        return self.factors["beta"]
+
+    @property
+    def factors(self) -> dict[str, Effects]:
+        """The unknowns whose guide is Gaussian."""
+        return {name: one for name, one in self.latents.items() if isinstance(one, Effects)}
+
+    @property
+    def unknowns(self) -> dict[str, Latent]:
+        """Without alters, w is empty and β stays at its prior; this leaves them out."""
+        idle = () if self.network.alters else ("w", "beta")
+        return {name: latent for name, latent in self.latents.items() if name not in idle}
+
+    @property
+    def user_terms(self) -> list[Term]:
+        return [term for term in as_terms(self.terms) if term.unknown_names is None]
+
+    @property
+    def alter_blocks(self) -> list[Block]:
+        return [block for block in self.blocks if not block.pairs.within]
+
+    @property
+    def ego_blocks(self) -> list[Block]:
+        return [block for block in self.blocks if block.pairs.within]
+
+    @property
+    def learns_scale(self) -> bool:
+        return getattr(self.prior, "log_scale", "") == LOG_PRIOR_SCALE
+
+    @property
+    def prior_scale(self) -> float:
+        """σ, as given or as learned so far."""
+        if self.learns_scale:
+            return float(self.belief()[LOG_PRIOR_SCALE].exp())
+        return self.z.rough_prior_variance**0.5
+
+    @property
+    def turns_freely(self) -> bool:
+        """Whether turning the whole map leaves the density as it is."""
+        is_round = isinstance(self.prior, Gaussian) and self.encoder is None
+        is_stock = not (self.redefines_density or self.redefines("elbo"))
+        return is_round and is_stock and self.geometry.symmetries(self.like)[0]
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether ``elbo()`` differs from call to call."""
+        return not self.has_closed_form or any(one.sums.name == "sampled" for one in self.blocks)
+
+    @property
+    def is_selected(self) -> bool:
+        return bool(self.options.min_degree and self.network.alters)
+
+    @property
+    def has_jensen_bound(self) -> bool:
+        return type(self.geometry) is Squared and self.z.shared and self.w.shared
+
+    @property
+    def has_closed_form(self) -> bool:
+        return self.has_jensen_bound and self.prior.closed_form and not self.redefines_density
+
+    @cached_property
+    def redefines_density(self) -> bool:
+        return self.redefines("log_joint", "log_prior", "log_likelihood")
+
+    def redefines(self, *methods: str) -> bool:
+        return any(getattr(type(self), name) is not getattr(JointModel, name) for name in methods)
+
+    def extra_repr(self) -> str:
+        return f"{self.network}, family={self.family.name}, {self.options}"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("z", "w", "alpha", "beta"):
+            raise AttributeError(
+                f"A model's {name} cannot be replaced. To share it, assign its parameters: "
+                f"b.{name}.mean = a.{name}.mean and b.{name}.raw_scale = a.{name}.raw_scale."
+            )
+        super().__setattr__(name, value)
+
+    def _apply(self, move: Any, recurse: bool = True) -> Self:
+        self._selection = None
+        return super()._apply(move, recurse)
+
+    def _pairs(self) -> Iterable[Pairs]:
+        network, groups = self.network, self.groups
+        shared = self.family, network.directed
+        twice = self.options.preset == "paper" and not network.directed
+        for name, ties in network.blocks.items():
+            if name == EGO_BLOCK:
+                yield Pairs(name, ties, *shared, times=2.0 if twice else 1.0)
+            elif groups is not None:
+                merged = ties.columns(groups.representative)
+                yield Pairs(name, merged, *shared, weight=groups.size * 1.0)
+            elif network.alters:
+                yield Pairs(name, ties, *shared)
+
+    def _add_positions(self, builder: Builder) -> None:
+        degrees: dict[str, Any] = {"z": 0, "w": 0 if self.network.alters else np.zeros(0)}
+        for pairs in builder.blocks:
+            degrees["z"] = degrees["z"] + pairs.times * pairs.row_degree
+            if not pairs.symmetric:
+                degrees[pairs.partner] = degrees[pairs.partner] + pairs.column_degree
+        for name, degree in degrees.items():
+            encoder, shared = self.encoder, self.options.variance == "shared"
+            common = name, self.prior, degree, self.options.dim
+            if encoder is None or name not in encoder.names:
+                latent = Positions(*common, shared)
+            else:
+                own = encoder.gives_variances
+                latent = EncodedPositions(encoder.forward, own, *common, shared and not own)
+            builder.add_latent(latent, per_alter=name == "w")
+
+    def _add_intercepts(self, builder: Builder) -> None:
+        for pairs in builder.blocks:
+            name = pairs.intercept
+            mean, variance = self.options.alpha_prior if pairs.within else self.options.beta_prior
+            events = pairs.times * pairs.row_degree.sum() / (1 + pairs.symmetric)
+            builder.add_latent(Effects(name, Gaussian(float(mean), variance), events))
+            builder.coefficients.add(name, [name])
+            builder.terms.append((pairs, AtEnds(name, one=True)))
+        if not self.network.alters:
+            builder.add_latent(Effects("beta", Gaussian(*self.options.beta_prior), 0.0))
+
+    def _add_unknowns_of_parts(self, builder: Builder) -> None:
+        n_ties, n_nodes = sum(one.row.numel() for one in builder.blocks), len(self.network.labels)
+        of_family = {name: (x, FAMILY_PRIOR_SCALE) for name, x in self.family.parameters.items()}
+        for name, (mean, sd) in (of_family | self.geometry.unknowns).items():
+            builder.add_latent(Latent(name, Gaussian(float(mean), sd**2), n_ties / 4))
+        for name, (means_, sd) in self.prior.unknowns(self.options.dim).items():
+            information = np.full(means_.shape, n_nodes / math.prod(means_.shape[:1]))
+            builder.add_latent(Latent(name, Gaussian(means_, sd**2), information))
+
+
+def check_network(network: EgoNetwork) -> None:
+    if not isinstance(network, EgoNetwork):
+        raise InputError("Expected an EgoNetwork; see read_edges and EgoNetwork.from_matrices.")
+    if (not network.alters and (network.two_mode or len(network.egos) < 2)) or not network.egos:
+        raise InputError(f"N = {len(network.egos)} egos and no alters leave no pair to model.")
+
+
+def smallest_degree(network: EgoNetwork) -> int:
+    """The selection rule that the data suggest."""
+    return int(network.alter_degrees.min()) if network.alters else 0
+
+
+def _check(network: EgoNetwork, options: ModelOptions, prior: Any) -> None:
+    check_network(network)
+    if network.alters and options.min_degree > smallest_degree(network):
+        raise InputError(
+            f"min_degree is {options.min_degree}, but some alters are tied to fewer egos; "
+            f"use network.filter_alters({options.min_degree}) first."
+        )
+    if prior is not None and options.prior_scale != ModelOptions.prior_scale:
+        raise InputError("prior_scale belongs to the default prior; leave out one of the two.")

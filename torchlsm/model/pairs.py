@@ -1,0 +1,131 @@
+"""The data of one block: which pairs count, and which of them are tied."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import sparse
+from torch import Tensor, nn
+
+from torchlsm.data.network import EGO_BLOCK, Ties
+from torchlsm.model.families import Family
+from torchlsm.model.tensors import Index, keep
+
+INTERCEPTS = {EGO_BLOCK: "alpha", "alter": "beta", "outgoing": "beta", "incoming": "beta_in"}
+
+
+class SparseRows(nn.Module):
+    """A sparse matrix as a linear map on the last axis, on any device and in any dtype."""
+
+    start: Tensor
+    index: Tensor
+    value: Tensor
+    total: Tensor  # row sums
+
+    def __init__(self, matrix: sparse.sparray) -> None:
+        super().__init__()
+        rows = sparse.csr_array(matrix, dtype=np.float64)
+        keep(self, start=rows.indptr[:-1], index=rows.indices, value=rows.data, total=rows.sum(1))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        table = vectors.reshape(-1, vectors.shape[-1]).T.contiguous()
+        product = F.embedding_bag(
+            self.index, table, self.start, mode="sum", per_sample_weights=self.value
+        )
+        return product.T.reshape(*vectors.shape[:-1], -1)
+
+
+class Pairs(nn.Module):
+    """Egos (rows) against egos or alters (columns), less the hidden pairs.
+
+    ``within`` says that rows and columns are the same nodes, so that a node is never paired with
+    itself; if also ``symmetric``, only the pairs with row < column count. Each pair counts
+    ``times`` times, and a column stands for ``weight`` equal alters.
+    """
+
+    hidden_row: Tensor
+    hidden_column: Tensor
+    weight: Tensor | None
+    row: Tensor  # (1, ties), like the next three
+    column: Tensor
+    count: Tensor
+    tie_weight: Tensor
+    distinct_count: Tensor
+    distinct_weight: Tensor
+
+    def __init__(
+        self,
+        name: str,
+        ties: Ties,
+        family: Family,
+        directed: bool,
+        times: float = 1.0,
+        weight: np.ndarray | None = None,
+    ) -> None:
+        super().__init__()
+        self.name, self.directed, self.times = name, directed, times
+        self.within, self.rows_send = name == EGO_BLOCK, name != "incoming"
+        self.symmetric = self.within and not directed
+        self.partner, self.intercept = "z" if self.within else "w", INTERCEPTS[name]
+        self.shape = self.n_rows, self.n_columns = ties.counts.shape
+        weights = np.ones(self.n_columns) if weight is None else weight
+
+        def counted(matrix: sparse.sparray) -> sparse.sparray:
+            return sparse.triu(matrix, k=1) if self.symmetric else matrix
+
+        hidden = sparse.csc_array(counted(ties.hidden))
+        # Kept on the host, so that slicing the hidden pairs of a tile never waits for a device.
+        self.hidden_before = hidden.indptr
+        row, column = hidden.tocoo().coords
+        keep(self, hidden_row=row, hidden_column=column, weight=weight)
+        possible = (self.n_rows - self.within) * weights.sum() / (1 + self.symmetric)
+        self.size = float(possible - weights[column].sum())
+
+        counts = ties.counts.sign() if family.binary else ties.counts
+        listed = sparse.coo_array(counted(counts), dtype=np.float64)
+        (row, column), count = listed.coords, listed.data
+        own = weights[column]
+        keep(self, row=row[None], column=column[None], count=count[None], tie_weight=own[None])
+        distinct, which = np.unique(count, return_inverse=True)
+        keep(self, distinct_count=distinct[None], distinct_weight=np.bincount(which, own) * 1.0)
+        weighted = sparse.coo_array((count * own, listed.coords), listed.shape)
+        self.by_row, self.by_column = SparseRows(weighted), SparseRows(weighted.T)
+        self.total = float(weighted.sum())
+        # What informs about a node: every event, or with overdispersion every distinct tie.
+        informing = counts.sign() if family.parameters else counts
+        self.row_degree, self.column_degree = informing @ weights, informing.sum(axis=0)
+
+    def rows_of(self, strip: slice) -> slice:
+        """The rows that have a pair in a strip of columns."""
+        return slice(0, strip.stop if self.symmetric else self.n_rows)
+
+    def mask_(self, tile: Tensor, strip: slice) -> Tensor:
+        """Put −∞ where a pair does not count."""
+        if self.symmetric:
+            square = tile[..., strip, :]
+            square += square.new_full(square.shape[-2:], -torch.inf).tril_()
+        elif self.within:
+            tile.diagonal(-strip.start, -2, -1).fill_(-torch.inf)
+        hidden = slice(self.hidden_before[strip.start], self.hidden_before[strip.stop])
+        if hidden.start < hidden.stop:
+            cells = self.hidden_row[hidden] * tile.shape[-1] + self.hidden_column[hidden]
+            tile.flatten(-2).index_fill_(-1, cells - strip.start, -torch.inf)
+        return tile
+
+    def counted(self, strip: slice) -> Tensor:
+        """True for the pairs of a strip's tile that count."""
+        empty = self.count.new_zeros(self.rows_of(strip).stop, strip.stop - strip.start)
+        return self.mask_(empty, strip) == 0
+
+    def dense_counts(self) -> Tensor:
+        return self.count.new_zeros(self.shape).index_put((self.row, self.column), self.count)
+
+    def listed(self, row: Index, column: Index) -> tuple[Tensor, Tensor]:
+        """Index tensors for these pairs, with a neighbour standing in for a node's own self.
+
+        Such pairs are masked later, but a NaN in their gradient would survive that.
+        """
+        if isinstance(row, slice):
+            row = torch.arange(*row.indices(self.n_rows), device=self.row.device)[:, None]
+        if isinstance(column, slice):
+            column = torch.arange(column.start or 0, column.stop, device=self.row.device)[None]
+        return row, (column + (row == column)) % self.n_columns if self.within else column

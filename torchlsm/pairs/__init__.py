@@ -1,1 +1,0 @@
-"""Sums over all pairs of two point clouds, on tensors only."""
