@@ -30,6 +30,6 @@ if __name__ == "__main__":
             print(
                 f"  {family}: counts off by {distance:.3f} in total variation; 95% of draws have "
                 f"{ties.round()} ties and a largest count in {largest.round()}",
-                *fit.posterior.cautions,
+                *(caution for caution in fit.warnings if "sampler" in caution),
                 flush=True,
             )

@@ -9,7 +9,7 @@ from scipy.linalg import orthogonal_procrustes
 from scipy.stats import chi2
 
 import torchlsm as lsm
-from torchlsm.inference import calibration
+from torchlsm.inference import plan
 
 INVESTIGATION = {"n_egos": 28, "n_alters": 2500}
 PAPER, PLAIN = {"preset": "paper"}, {"activity": False}
@@ -66,7 +66,7 @@ if __name__ == "__main__":
     parser.add_argument("--sets", type=int, default=100)
     arguments = parser.parse_args()
     for name in arguments.studies:
-        limit = 0 if name == "Laplace" else calibration.MAX_SAMPLED_DISTINCT_ALTERS
-        with mock.patch.object(calibration, "MAX_SAMPLED_DISTINCT_ALTERS", limit):
+        limit = 0 if name == "Laplace" else plan.MAX_SAMPLED_DISTINCT_ALTERS
+        with mock.patch.object(plan, "MAX_SAMPLED_DISTINCT_ALTERS", limit):
             means = study(*(STUDIES | LARGE_STUDIES)[name], arguments.sets)
         print(f"{name:26}", means.round(3).to_dict(), flush=True)

@@ -95,5 +95,5 @@ if __name__ == "__main__":
         fit, seconds, accuracy = CASES[arguments.cases[0]](arguments.device)
         print(
             f"{arguments.cases[0]}: {fit.network}, {seconds:.1f} s, {peak_gigabytes():.1f} GB, "
-            f"{accuracy}, {len(fit.trace) - 1} iterations by {'/'.join(fit.search.methods)}"
+            f"{accuracy}, {len(fit.trace) - 1} iterations by {'/'.join(fit.search.plan.sums)}"
         )

@@ -92,6 +92,7 @@ def test_the_integral_equals_brute_force(
     gradients = (torch.autograd.grad(one, leaves, materialize_grads=True) for one in (fast, slow))
     assert_close(*gradients, rtol=0, atol=0.03)
     if min_degree:  # the plain path, which the density and Pyro take
+        model.selection().nodes = nodes
         assert_close(model.selection().log_seen(values), seen.sum(), rtol=0, atol=0.01)
     assert_close(integral.positions(nodes, values)[0], means[:, :2], rtol=0, atol=0.005)
     assert_close(integral.activities(nodes, values)[0], means[:, 2], rtol=0, atol=0.01)
@@ -125,6 +126,7 @@ def test_many_kinds_of_alter_are_interpolated(hidden, tolerance):
     )
     assert len(kinds) > selection.MAX_EXACT_KINDS
     _, seen, _ = brute_force(model, values)
+    kinds.nodes = kinds.quadrature(values)
     fast = kinds.log_seen(values)
     assert abs(fast - seen.sum()) / len(seen) < tolerance
 

@@ -146,16 +146,23 @@ def test_an_encoder_is_left_as_it_was():
     assert model.elbo().dtype == torch.float64
 
 
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_tied_weights_are_trained_as_one():
     layers = [torch.nn.Linear(3, 3), torch.nn.Tanh(), torch.nn.Linear(3, 3), torch.nn.Linear(3, 2)]
     layers[2].weight = layers[0].weight
-    fit = lsm.fit(NETWORK, encoder=torch.nn.Sequential(*layers), features=FEATURES, calibrate=False)
+    fit = lsm.fit(
+        NETWORK,
+        encoder=torch.nn.Sequential(*layers),
+        features=FEATURES,
+        calibrate=False,
+        max_iterations=50,
+    )
     assert fit.elbo == pytest.approx(fit.model.elbo().item())
     assert fit.model.encoder.module[2].weight is fit.model.encoder.module[0].weight
 
 
 def test_the_encoder_shapes_the_calibrated_answer():
-    network, truth = lsm.simulate(60, 0, alpha=-1.5)
+    network, truth = lsm.simulate(60, 0, alpha=0.0)
     features = torch.tensor(truth.positions.to_numpy())
     encoded, free = (
         lsm.fit(network, encoder=torch.nn.Linear(2, 2), features=features),

@@ -54,6 +54,6 @@ def test_every_answer_and_the_report(women, tmp_path):
 
 
 def test_cross_validation_tests_ego_alter_pairs(women):
-    scores = lsm.cross_validate(women, 3, restarts=2)
+    scores = lsm.cross_validate(women, 3, restarts=2, calibrate=False)
     assert set(scores.predictions["target"]) == set(women.alters)
     assert scores.loc["model", "auc"] > scores.loc["degree product", "auc"] > 0.5

@@ -3,12 +3,13 @@
 import itertools
 import re
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from torchlsm.analysis.scores import CrossValidation, score_predictions
 from torchlsm.data.network import EgoNetwork
 from torchlsm.distributed import digest, share
 from torchlsm.errors import InputError, check_seed, check_whole
@@ -29,13 +30,6 @@ _COMPARED = (
     "prior_scale",
     "terms",
 )
-
-
-class CrossValidation(pd.DataFrame):
-    """Scores by model. ``predictions`` has a row for each model and held-out pair."""
-
-    _metadata: ClassVar = ["predictions"]
-    predictions: pd.DataFrame
 
 
 def cross_validate(
@@ -92,13 +86,7 @@ def cross_validate(
     )
     predictions = pd.concat(tables, ignore_index=True)
     predictions["is_probability"] = predictions["model"].isin(models)
-    by_fold = predictions.groupby(["model", "fold"], sort=False)[["tie", "score", "is_probability"]]
-    by_model = by_fold.apply(_scores).groupby("model", sort=False)
-    means, errors = by_model.mean(), by_model.sem().add_suffix("_se")
-    order = [column for pair in zip(means, errors, strict=True) for column in pair]
-    result = CrossValidation(means.join(errors)[order])
-    result.predictions = predictions
-    return result
+    return score_predictions(predictions)
 
 
 def _split(network: EgoNetwork, folds: int, seed: int) -> pd.DataFrame:
@@ -181,16 +169,3 @@ def _model_free_scores(network: EgoNetwork, ends: pd.DataFrame) -> dict[str, np.
             "Jaccard of alters": shared / np.maximum(first + second - shared, 1),
         }
     return scores
-
-
-def _scores(fold: pd.DataFrame) -> pd.Series:
-    from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
-
-    tie, score = fold["tie"], fold["score"]
-    return pd.Series(
-        {
-            "auc": roc_auc_score(tie, score),
-            "average_precision": average_precision_score(tie, score),
-            "log_loss": log_loss(tie, score.clip(0, 1)) if fold["is_probability"].all() else np.nan,
-        }
-    )

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from torchlsm.plots.canvas import GREY, axes_or_new, open_frame, set_heading
 
 if TYPE_CHECKING:
-    from torchlsm.validation import CrossValidation
+    from torchlsm.analysis.scores import CrossValidation
 
 _BINS = 10
 

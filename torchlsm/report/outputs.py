@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from torchlsm import plots
+from torchlsm.analysis.scores import CrossValidation
 from torchlsm.plots.canvas import as_png
 from torchlsm.report.contents import Contents
 from torchlsm.report.figures import EXHIBITS, pictures
@@ -13,7 +14,6 @@ from torchlsm.report.page import render_page
 from torchlsm.report.spreadsheets import MOST_SHEET_CELLS, write_csv, write_workbook
 from torchlsm.report.tables import MOST_EGOS_IN_PAIR_TABLES, TABLES
 from torchlsm.storage import save_fit
-from torchlsm.validation import CrossValidation
 
 OUTPUT_NAMES = (
     "report.html",
