@@ -9,8 +9,8 @@ import pytest
 
 from tests.test_read_edges import ties
 from torchlsm import InputError, read_edges, read_matrix
-from torchlsm.data import limits
 from torchlsm.data.node_table import read_node_table
+from torchlsm.data.readers import limits
 from torchlsm.flags import as_flags
 
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torchlsm import plots as plots
-    from torchlsm.data.edges import read_edges as read_edges
-    from torchlsm.data.matrix_file import read_matrix as read_matrix
     from torchlsm.data.network import EgoNetwork as EgoNetwork
     from torchlsm.data.node_table import read_node_table as read_node_table
+    from torchlsm.data.readers.edges import read_edges as read_edges
+    from torchlsm.data.readers.matrix_file import read_matrix as read_matrix
     from torchlsm.data.simulation import simulate as simulate
     from torchlsm.errors import InputError as InputError
     from torchlsm.fitting import fit as fit
@@ -46,8 +46,8 @@ _HOMES = {
     "cross_validate": "validation",
     "fit": "fitting",
     "load": "storage",
-    "read_edges": "data.edges",
-    "read_matrix": "data.matrix_file",
+    "read_edges": "data.readers.edges",
+    "read_matrix": "data.readers.matrix_file",
     "read_node_table": "data.node_table",
     "simulate": "data.simulation",
 }

@@ -16,9 +16,9 @@ import torch
 
 from torchlsm import fitting
 from torchlsm.analysis.clusters import ego_categories
-from torchlsm.data.edges import read_edges
-from torchlsm.data.matrix_file import read_matrix
 from torchlsm.data.network import EgoNetwork
+from torchlsm.data.readers.edges import read_edges
+from torchlsm.data.readers.matrix_file import read_matrix
 from torchlsm.data.wording import examples
 from torchlsm.errors import InputError
 from torchlsm.inference.calibration import Calibration

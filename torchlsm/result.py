@@ -18,8 +18,8 @@ from torchlsm.analysis.clusters import Clustering, service_numbers
 from torchlsm.analysis.goodness import goodness_of_fit
 from torchlsm.analysis.links import missing_links
 from torchlsm.analysis.substitutes import substitutes
-from torchlsm.data.edges import read_edges
 from torchlsm.data.network import EgoNetwork
+from torchlsm.data.readers.edges import read_edges
 from torchlsm.data.tables import position_table
 from torchlsm.errors import InputError
 from torchlsm.inference.alignment import procrustes

@@ -8,7 +8,7 @@ from typing import Any, Self
 import pandas as pd
 
 from torchlsm.data.node_table import read_node_table
-from torchlsm.data.spellings import respell
+from torchlsm.data.readers.spellings import respell
 from torchlsm.errors import InputError
 from torchlsm.model.covariates import Homophily, NodeCovariate, PairCovariate, SharedAlters
 from torchlsm.model.terms import BuiltInTerm

@@ -1,35 +1,33 @@
 """From a list of calls to a network, with an account of every call."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from torchlsm.data.network import EGO_BLOCK, EgoNetwork, Ties, alter_block_names
+from torchlsm.data.ties import EGO_BLOCK, Events, Parts, Ties, alter_block_names
 from torchlsm.data.wording import counted, examples
 from torchlsm.errors import InputError
-
-_LOGGED_TWICE = (
-    "that the other line logged too: where two lines both log the calls from one to the other, "
-    "the log with more of them counts"
-)
 
 
 def assemble(
     nodes: pd.Index,
-    ends: np.ndarray,
-    counts: np.ndarray,
+    events: Events,
     egos: pd.Index | None,
     directed: bool,
     *,
     excluded: pd.Index | None = None,
-    twice: np.ndarray | None = None,
+    omitted: Mapping[str, np.ndarray] | None = None,
     unit: str = "row",
-) -> EgoNetwork:
-    """Sum ``counts`` over the pairs ``ends`` (2 × calls, positions in ``nodes``).
+) -> Parts:
+    """Sum the counts of ``events``, whose ends are positions in ``nodes``, for each pair.
 
-    Alters keep the order of ``nodes``. ``twice`` flags the second record of a call, and
-    ``unit`` is what the notes call one call.
+    Alters keep the order of ``nodes``. ``omitted`` flags the calls to leave out, by the reason
+    for it, and ``unit`` is what the notes call one call.
     """
+    ends, counts = events.ends, events.counts
     is_excluded = nodes.isin([] if excluded is None else excluded)
     egos = nodes if egos is None else egos
     is_listed = nodes.isin(egos)
@@ -46,22 +44,24 @@ def assemble(
     used = np.ones(len(counts), bool)
     omissions = []
     for reason, applies in (
+        *(omitted or {}).items(),
         ("with an excluded label", is_excluded[ends].any(axis=0)),
         ("from a node to itself (self-calls)", ends[0] == ends[1]),
         ("between two non-egos", ~is_ego[ends].any(axis=0)),
         ("with a count of 0", counts == 0),
-        (_LOGGED_TWICE, np.False_ if twice is None else twice),
     ):
         if n_omitted := np.count_nonzero(used & applies):
             omissions.append(f"Left out {counted(n_omitted, unit)} {reason}.")
         used &= ~applies
-    ends, counts = ends[:, used], counts[used]
+    events = events if used.all() else events.take(used)
+    ends, counts = events.ends, events.counts
 
     has_tie = np.bincount(ends.ravel(), minlength=len(nodes)) > 0
     alters = nodes[has_tie & ~is_ego]
     position = len(egos) + np.cumsum(has_tie & ~is_ego) - 1
     position[is_ego] = egos.get_indexer(nodes[is_ego])
-    calls = sparse.csr_array((counts, tuple(position[ends])), (len(egos) + len(alters),) * 2)
+    events = replace(events, ends=position[ends])
+    calls = sparse.csr_array((counts, tuple(events.ends)), (len(egos) + len(alters),) * 2)
     calls = calls if directed else calls + calls.T
     n_ties = calls.nnz if directed else calls.nnz // 2
     merged = f", after merging {counted(len(counts) - n_ties, 'repeat')} of a pair into its count"
@@ -75,7 +75,8 @@ def assemble(
     if len(strangers := nodes[~has_tie & ~is_ego & ~is_excluded]):
         notes.append(f"Left out {counted(len(strangers), 'node')} with no tie to an ego.")
     blocks = _split(calls, len(egos), directed)
-    return EgoNetwork(tuple(egos.tolist()), tuple(alters.tolist()), blocks, directed, tuple(notes))
+    kept = None if events.times is None and events.kinds is None else events
+    return Parts(tuple(egos.tolist()), tuple(alters.tolist()), blocks, directed, tuple(notes), kept)
 
 
 def _split(calls: sparse.csr_array, n_egos: int, directed: bool) -> dict[str, Ties]:

@@ -9,12 +9,12 @@ from scipy import sparse
 
 from torchlsm.data.counts import as_counts
 from torchlsm.data.labels import as_labels, distinct_labels
-from torchlsm.data.network import EGO_BLOCK, EgoNetwork, Ties, alter_block_names
+from torchlsm.data.ties import EGO_BLOCK, Parts, Ties, alter_block_names
 from torchlsm.data.wording import counted, examples
 from torchlsm.errors import InputError
 
 
-def from_matrices(Y: Any, X: Any, directed: bool) -> EgoNetwork:
+def matrix_parts(Y: Any, X: Any, directed: bool) -> Parts:
     """See :meth:`EgoNetwork.from_matrices`."""
     if Y is None and X is None:
         raise InputError("Give Y, X or both.")
@@ -63,7 +63,7 @@ def from_matrices(Y: Any, X: Any, directed: bool) -> EgoNetwork:
                 "with a row for each ego and a column for each alter."
             )
         blocks[block] = Ties.of(*_counts_and_hidden(matrix, egos, alters))
-    return EgoNetwork(tuple(egos), tuple(alters), blocks, directed, notes)
+    return Parts(tuple(egos), tuple(alters), blocks, directed, notes)
 
 
 def _as_square(Y: Any) -> sparse.csr_array:

@@ -11,38 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from torchlsm.data.graphs import graph_parts
 from torchlsm.data.labels import as_labels
+from torchlsm.data.matrices import matrix_parts
+from torchlsm.data.ties import EGO_BLOCK, Events, Ties, alter_block_names
 from torchlsm.errors import InputError
-
-EGO_BLOCK = "ego"
-
-
-def alter_block_names(directed: bool) -> tuple[str, ...]:
-    """The ego–alter blocks. Both directed blocks have egos as rows."""
-    return ("outgoing", "incoming") if directed else ("alter",)
-
-
-@dataclass(frozen=True, eq=False)
-class Ties:
-    """One block of pairs, with egos as rows. A hidden pair has no count."""
-
-    counts: sparse.csr_array  # int64, no stored zeros
-    hidden: sparse.csr_array  # bool, never on the diagonal of the ego block
-
-    @classmethod
-    def of(cls, counts: Any, hidden: Any = None) -> Self:
-        """Canonical form of two matrices; counts under ``hidden`` are forgotten."""
-        counts = sparse.csr_array(counts, dtype=np.int64, copy=True)
-        hidden = sparse.csr_array(counts.shape if hidden is None else hidden, dtype=bool, copy=True)
-        if hidden.nnz:
-            counts = counts - counts.multiply(hidden)
-        for matrix in (counts, hidden):
-            matrix.sum_duplicates()
-            matrix.eliminate_zeros()
-        return cls(counts, hidden)
-
-    def columns(self, index: np.ndarray) -> Self:
-        return self.of(self.counts[:, index], self.hidden[:, index])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +25,7 @@ class EgoNetwork:
     ``blocks`` holds ``"ego"`` (N × N, symmetric unless directed, empty diagonal) and the
     blocks of :func:`alter_block_names` (N × M, present even when M = 0). A two-mode network has
     no ``"ego"`` block. ``notes`` says, in sentences, where the network came from and what was
-    left out.
+    left out. ``events`` holds each call's time and kind, if they were read.
     """
 
     egos: tuple[str, ...]
@@ -60,6 +33,7 @@ class EgoNetwork:
     blocks: Mapping[str, Ties]
     directed: bool = False
     notes: tuple[str, ...] = field(default=())
+    events: Events | None = None
 
     @staticmethod
     def from_matrices(Y: Any, X: Any = None, directed: bool = False) -> EgoNetwork:
@@ -69,9 +43,7 @@ class EgoNetwork:
         labels the egos are 0 … N−1 and the alters N … N+M−1. When ``directed``, ``X`` is the pair
         (outgoing, incoming), both with egos as rows. ``Y=None`` makes a two-mode network.
         """
-        from torchlsm.data.matrices import from_matrices
-
-        return from_matrices(Y, X, directed)
+        return EgoNetwork(*matrix_parts(Y, X, directed))
 
     @staticmethod
     def from_networkx(
@@ -81,9 +53,7 @@ class EgoNetwork:
 
         Each edge counts once, unless ``weight`` names the attribute that holds its count.
         """
-        from torchlsm.data.graphs import from_networkx
-
-        return from_networkx(graph, egos, weight)
+        return EgoNetwork(*graph_parts(graph, egos, weight))
 
     def __repr__(self) -> str:
         among_egos = "two-mode," if self.two_mode else f"{self.n_ego_ties:,} ego–ego and"
@@ -148,7 +118,10 @@ class EgoNetwork:
             name: ties if name == EGO_BLOCK else ties.columns(index)
             for name, ties in self.blocks.items()
         }
-        return replace(self, alters=tuple(self.alters[k] for k in index), blocks=blocks)
+        alters, n = tuple(self.alters[k] for k in index), len(self.egos)
+        nodes = np.arange(n + len(self.alters))
+        events = self.events and self.events.among(np.r_[nodes[:n], nodes[n:][index]], len(nodes))
+        return replace(self, alters=alters, blocks=blocks, events=events)
 
     def without_alters(self) -> Self:
         """The ordinary network among the egos."""
@@ -181,11 +154,17 @@ class EgoNetwork:
         ):
             if faulty.any():
                 raise InputError(f"The pair {tuple(ends[faulty][0])} {why}.")
-        names = alter_block_names(self.directed)
-        block = np.where(source >= n, names[-1], np.where(target >= n, names[0], EGO_BLOCK))
+        return self._locate_positions(index)
+
+    def _locate_positions(
+        self, index: np.ndarray
+    ) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        n, (source, target) = len(self.egos), index.T
+        names = [EGO_BLOCK, *alter_block_names(self.directed)]
+        block = np.where(source >= n, len(names) - 1, target >= n)
         row = np.where(source < n, source, target)
-        column = np.where(block == EGO_BLOCK, target, index.max(axis=1) - n)
-        found = {name: np.flatnonzero(block == name) for name in self.blocks}
+        column = np.where(block == 0, target, index.max(axis=1) - n)
+        found = {name: np.flatnonzero(block == names.index(name)) for name in self.blocks}
         return {name: (at, row[at], column[at]) for name, at in found.items()}
 
     def hide(self, pairs: Iterable[Any]) -> Self:
@@ -197,4 +176,14 @@ class EgoNetwork:
             if name == EGO_BLOCK and not self.directed:
                 added = added + added.T
             blocks[name] = Ties.of(ties.counts, ties.hidden + added)
-        return replace(self, blocks=blocks)
+        hidden = replace(self, blocks=blocks)
+        if self.events is None:
+            return hidden
+        return replace(hidden, events=self.events.take(~hidden._is_hidden(self.events.ends)))
+
+    def _is_hidden(self, ends: np.ndarray) -> np.ndarray:
+        found = np.zeros(ends.shape[1], bool)
+        for name, (at, rows, columns) in self._locate_positions(ends.T).items():
+            if len(at):
+                found[at] = self.blocks[name].hidden[rows, columns]
+        return found

@@ -5,13 +5,13 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from torchlsm.data.cells import ONLY_SHEET
 from torchlsm.data.counts import MISSING_WORDS, parse_numbers
-from torchlsm.data.files import local_path
 from torchlsm.data.labels import as_labels, distinct_labels
-from torchlsm.data.parquet import is_parquet
-from torchlsm.data.records import Records, Source
-from torchlsm.data.spellings import check_intact, respell
+from torchlsm.data.readers.cells import ONLY_SHEET
+from torchlsm.data.readers.files import local_path
+from torchlsm.data.readers.parquet import is_parquet
+from torchlsm.data.readers.records import Records, Source
+from torchlsm.data.readers.spellings import check_intact, respell
 from torchlsm.data.wording import examples
 from torchlsm.errors import InputError
 

@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from torchlsm.data.cells import read_cells
 from torchlsm.data.counts import MISSING_WORDS, parse_numbers
-from torchlsm.data.files import local_path
-from torchlsm.data.headers import first_full_row, plain_name
 from torchlsm.data.labels import as_labels, distinct_labels
 from torchlsm.data.network import EgoNetwork
-from torchlsm.data.parquet import is_parquet, read_parquet
-from torchlsm.data.records import Records, Source
-from torchlsm.data.spellings import check_intact
+from torchlsm.data.readers.cells import read_cells
+from torchlsm.data.readers.files import local_path
+from torchlsm.data.readers.headers import first_full_row, plain_name
+from torchlsm.data.readers.parquet import is_parquet, read_parquet
+from torchlsm.data.readers.records import Records, Source
+from torchlsm.data.readers.spellings import check_intact
 from torchlsm.data.wording import counted
 from torchlsm.errors import InputError
 

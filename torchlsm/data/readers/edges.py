@@ -7,14 +7,20 @@ from typing import Any
 import pandas as pd
 
 from torchlsm.data.assembly import assemble
-from torchlsm.data.calls import UNKNOWN, Columns
-from torchlsm.data.ego_list import read_ego_list
 from torchlsm.data.labels import as_labels, numbered
-from torchlsm.data.logs import joined, logged_twice, overlap_notes, read_logs
 from torchlsm.data.network import EgoNetwork
-from torchlsm.data.records import Column, Source
+from torchlsm.data.readers.calls import UNKNOWN, Columns
+from torchlsm.data.readers.ego_list import read_ego_list
+from torchlsm.data.readers.logs import joined, logged_twice, overlap_notes, read_logs
+from torchlsm.data.readers.records import Column, Source
+from torchlsm.data.readers.spellings import (
+    check_intact,
+    check_one_spelling,
+    lookalike_notes,
+    respell,
+)
 from torchlsm.data.services import service_notes
-from torchlsm.data.spellings import check_intact, check_one_spelling, lookalike_notes, respell
+from torchlsm.data.ties import Events
 from torchlsm.data.wording import counted, examples
 from torchlsm.errors import InputError
 
@@ -83,16 +89,19 @@ def read_edges(
     if phone_region is None:
         check_one_spelling(_with(everyone, excluded))
 
-    network = assemble(
+    twice = logged_twice(ends, calls.counts, calls.logged_by)
+    parts = assemble(
         nodes,
-        ends,
-        calls.counts,
+        Events(ends, calls.counts),
         ego_labels,
         directed,
         excluded=excluded,
-        twice=logged_twice(ends, calls.counts, calls.logged_by),
+        omitted={
+            "that the other line logged too": logged_twice(ends, calls.counts, calls.logged_by)
+        },
         unit=calls.unit,
     )
+    network = EgoNetwork(*parts)
     notes += network.notes
     if egos is None and (calls.logged_by != UNKNOWN).any():
         notes.append(

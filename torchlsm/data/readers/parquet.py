@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from torchlsm.data.files import format_of, opened
-from torchlsm.data.limits import check_size
+from torchlsm.data.readers.files import format_of, opened
+from torchlsm.data.readers.limits import check_size
 from torchlsm.errors import InputError
 
 

@@ -6,10 +6,10 @@ from xml.etree.ElementTree import ParseError
 
 import numpy as np
 
-from torchlsm.data.calls import UNKNOWN, Calls, Columns
-from torchlsm.data.files import count_lines, format_of, opened
 from torchlsm.data.graphs import edges_of
 from torchlsm.data.labels import distinct_labels
+from torchlsm.data.readers.calls import UNKNOWN, Calls, Columns
+from torchlsm.data.readers.files import count_lines, format_of, opened
 from torchlsm.data.wording import counted
 from torchlsm.errors import InputError
 
@@ -37,6 +37,7 @@ def calls_in_graph_file(path: Path, origin: str, columns: Columns, directed: boo
     if graph.is_directed() and not directed:
         notes.append("The edges have directions, which were ignored; directed=True keeps them.")
     labels = distinct_labels(graph, origin)
-    ends, counts = edges_of(graph, None if columns.count is None else str(columns.count), origin)
+    events = edges_of(graph, None if columns.count is None else str(columns.count), origin)
+    ends, counts = events.ends, events.counts
     logged_by = np.full(len(counts), UNKNOWN)
     return Calls(labels, ends, counts, logged_by, labels[:0], origin, notes, "edge")

@@ -8,12 +8,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from torchlsm.data.cells import read_cells, read_sheets
-from torchlsm.data.files import Source as Source
-from torchlsm.data.files import local_path
-from torchlsm.data.headers import find_start, plain_name, row_naming
 from torchlsm.data.labels import as_labels
-from torchlsm.data.parquet import is_parquet, read_parquet
+from torchlsm.data.readers.cells import read_cells, read_sheets
+from torchlsm.data.readers.files import Source as Source
+from torchlsm.data.readers.files import local_path
+from torchlsm.data.readers.headers import find_start, plain_name, row_naming
+from torchlsm.data.readers.parquet import is_parquet, read_parquet
 from torchlsm.data.wording import counted, examples
 from torchlsm.errors import InputError
 

@@ -14,7 +14,7 @@ from zipfile import BadZipFile
 
 import pandas as pd
 
-from torchlsm.data.limits import check_size
+from torchlsm.data.readers.limits import check_size
 from torchlsm.errors import InputError
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from torchlsm.data.counts import as_counts, parse_numbers
-from torchlsm.data.headers import TOP_ROWS, plain_name
 from torchlsm.data.labels import as_labels
-from torchlsm.data.records import Column, Records
+from torchlsm.data.readers.headers import TOP_ROWS, plain_name
+from torchlsm.data.readers.records import Column, Records
 from torchlsm.data.wording import counted, examples
 from torchlsm.errors import InputError
 

@@ -10,8 +10,8 @@ from zipfile import ZipFile
 
 import pandas as pd
 
-from torchlsm.data.files import check_opening, count_lines, format_of, opened
-from torchlsm.data.limits import check_size
+from torchlsm.data.readers.files import check_opening, count_lines, format_of, opened
+from torchlsm.data.readers.limits import check_size
 from torchlsm.data.wording import examples
 from torchlsm.errors import InputError
 

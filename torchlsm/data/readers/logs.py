@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from torchlsm.data.calls import CALLEE, CALLER, Calls, Columns, calls_in_table
-from torchlsm.data.files import Source, distinct_sources
-from torchlsm.data.graph_file import calls_in_graph_file, is_graph_file
-from torchlsm.data.headers import plain_name
-from torchlsm.data.records import Records
+from torchlsm.data.readers.calls import CALLEE, CALLER, Calls, Columns, calls_in_table
+from torchlsm.data.readers.files import Source, distinct_sources
+from torchlsm.data.readers.graph_file import calls_in_graph_file, is_graph_file
+from torchlsm.data.readers.headers import plain_name
+from torchlsm.data.readers.records import Records
 from torchlsm.data.wording import counted, examples
 from torchlsm.errors import InputError
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchlsm.data.cells import read_cells
-from torchlsm.data.files import local_path
-from torchlsm.data.headers import has_header_word, is_header
 from torchlsm.data.labels import as_labels
-from torchlsm.data.parquet import is_parquet, read_parquet
-from torchlsm.data.records import Records, Source
+from torchlsm.data.readers.cells import read_cells
+from torchlsm.data.readers.files import local_path
+from torchlsm.data.readers.headers import has_header_word, is_header
+from torchlsm.data.readers.parquet import is_parquet, read_parquet
+from torchlsm.data.readers.records import Records, Source
 from torchlsm.data.wording import counted, examples
 
 _MOST_HEADINGS = 10

@@ -1,0 +1,1 @@
+"""From files and tables to networks. The model imports nothing from here."""

@@ -1,0 +1,76 @@
+"""What a network is made of: blocks of ties, and the calls behind them."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+EGO_BLOCK = "ego"
+
+
+def alter_block_names(directed: bool) -> tuple[str, ...]:
+    """The ego–alter blocks. Both directed blocks have egos as rows."""
+    return ("outgoing", "incoming") if directed else ("alter",)
+
+
+@dataclass(frozen=True, eq=False)
+class Ties:
+    """One block of pairs, with egos as rows. A hidden pair has no count."""
+
+    counts: sparse.csr_array  # int64, no stored zeros
+    hidden: sparse.csr_array  # bool, never on the diagonal of the ego block
+
+    @classmethod
+    def of(cls, counts: Any, hidden: Any = None) -> Self:
+        """Canonical form of two matrices; counts under ``hidden`` are forgotten."""
+        counts = sparse.csr_array(counts, dtype=np.int64, copy=True)
+        hidden = sparse.csr_array(counts.shape if hidden is None else hidden, dtype=bool, copy=True)
+        if hidden.nnz:
+            counts = counts - counts.multiply(hidden)
+        for matrix in (counts, hidden):
+            matrix.sum_duplicates()
+            matrix.eliminate_zeros()
+        return cls(counts, hidden)
+
+    def columns(self, index: np.ndarray) -> Self:
+        return self.of(self.counts[:, index], self.hidden[:, index])
+
+
+@dataclass(frozen=True, eq=False)
+class Events:
+    """The calls whose counts add up to a network's ties, one entry of each array for each."""
+
+    ends: np.ndarray  # 2 × calls, caller first: positions in the network's labels
+    counts: np.ndarray
+    times: np.ndarray | None = None  # datetime64[s], all on one clock; NaT where it is not known
+    kinds: np.ndarray | None = None  # positions in ``layers``
+    layers: tuple[str, ...] = ()
+
+    def take(self, index: np.ndarray) -> Self:
+        """The calls at these positions, or under this mask."""
+        return replace(
+            self,
+            ends=self.ends[:, index],
+            counts=self.counts[index],
+            times=None if self.times is None else self.times[index],
+            kinds=None if self.kinds is None else self.kinds[index],
+        )
+
+    def among(self, nodes: np.ndarray, n_nodes: int) -> Self:
+        """The calls among some of the ``n_nodes`` positions, renumbered in the order given."""
+        position = np.full(n_nodes, -1)
+        position[nodes] = np.arange(len(nodes))
+        ends = position[self.ends]
+        return replace(self, ends=ends).take((ends >= 0).all(axis=0))
+
+
+class Parts(NamedTuple):
+    """The arguments of ``EgoNetwork``, for the builders that it imports."""
+
+    egos: tuple[str, ...]
+    alters: tuple[str, ...]
+    blocks: dict[str, Ties]
+    directed: bool
+    notes: tuple[str, ...]
+    events: Events | None = None
