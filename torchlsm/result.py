@@ -9,8 +9,8 @@ import torch
 
 from torchlsm.analysis.answers import Answers
 from torchlsm.archive import read_archive
-from torchlsm.data.edges import read_edges
 from torchlsm.data.network import EgoNetwork
+from torchlsm.data.readers.edges import read_edges
 from torchlsm.data.tables import position_table
 from torchlsm.devices import check_device
 from torchlsm.inference.placement import place_alters
