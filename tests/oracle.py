@@ -1,4 +1,4 @@
-"""The bound and the density by slow double loops, from the network and the module's public values alone."""
+"""The bound and the density by slow double loops, from the module's public values alone."""
 
 import math
 

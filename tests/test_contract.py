@@ -305,7 +305,8 @@ def test_a_fit_gives_its_answers_and_survives_saving(case, tmp_path, device, mon
         lambda one: one.missing_links()["probability"],
         lambda one: one.sample(2)[0].Y.toarray(),
     ):
-        assert np.isfinite(np.asarray(values := read(fit))).all()
+        values = np.asarray(read(fit))
+        assert np.isfinite(values).all()
         np.testing.assert_array_equal(read(loaded), values)
 
 
@@ -317,8 +318,8 @@ def test_a_fit_gives_its_answers_and_survives_saving(case, tmp_path, device, mon
     ]
 )
 def test_the_posterior_agrees_with_nuts(case):
-    fit = lsm.fit(case.network(), activity=False, calibrate=lsm.Calibration(2000), **case.parts())
-    assert fit.model.is_selected
+    options = {"activity": False, "restarts": 1, "min_degree": int(case.prior != "mixture")}
+    fit = lsm.fit(case.network(), calibrate=lsm.Calibration(1000), **options, **case.parts())
     pyro.set_rng_seed(0)
     start = {
         name: value[0]

@@ -79,7 +79,8 @@ def _group() -> Any:
         store = dist.distributed_c10d._get_default_store()
         rank, size = dist.get_rank(), dist.get_world_size()
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    return dist.ProcessGroupGloo(dist.PrefixStore(f"torchlsm/{attempt}", store), rank, size)
+    own = dist.PrefixStore(f"torchlsm/{attempt}", store)
+    return dist.ProcessGroupGloo(own, rank, size, dist.constants.default_pg_timeout)
 
 
 def _gather(own: Any) -> list[Any]:

@@ -119,7 +119,7 @@ def fit(
 def _default_model(network: EgoNetwork, given: dict[str, Any]) -> LatentSpaceModel:
     check_network(network)
     features = given.pop("features", None)  # data, which may be part of the caller's graph
-    options = copy.deepcopy(given | {"terms": as_terms(given.get("terms", ()))})
+    options: dict[str, Any] = copy.deepcopy(given | {"terms": as_terms(given.get("terms", ()))})
     published = options.get("preset") == "paper"
     if not published and "prior" not in options and overflows_unit_prior(network):
         options.setdefault("prior_scale", "learn")

@@ -175,8 +175,8 @@ class Answers:
         shared = own.index.intersection(wanted.index)
         if wanted.shape[1] != own.shape[1] or len(shared) < 2:
             raise InputError("Maps to be aligned need equal dimensions and two egos in common.")
-        clouds = (torch.tensor(table.loc[shared].to_numpy(float)) for table in (own, wanted))
-        rotation, shift = procrustes(*clouds)
+        points, goal = (torch.tensor(table.loc[shared].to_numpy(float)) for table in (own, wanted))
+        rotation, shift = procrustes(points, goal)
         return replace(self, frame=(rotation.numpy(), shift.numpy()))
 
     @cached_property

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchlsm.errors import check_whole
+from torchlsm.fast.shortcuts import can_merge, merged
 from torchlsm.inference.ascent import assign_, trainable
 from torchlsm.inference.plan import choose_sums_
 from torchlsm.inference.search import climb
@@ -27,15 +28,15 @@ def cross_check(model: JointModel, steps: int, seed: int) -> pd.DataFrame:
     check_whole("steps", steps, 1)
     cells = len(model.network.egos) * len(model.network.labels)
     check_dense(cells, "Each step of the cross-check", "check a part of the network", _MAX_CELLS)
-    generator, start = model.generator(seed), {}
-    for name, part in trainable(model).items():
-        noise = torch.empty_like(part).normal_(generator=generator)
-        start[name] = part.detach() + _DISTURBANCE * noise * name.startswith("latents.")
     results = {}
     for method in ("em" if model.has_closed_form else "adam", "svi"):
-        twin = copy.deepcopy(model)
+        twin, generator, start = copy.deepcopy(model), model.generator(seed), {}
+        twin = merged(twin) if method == "em" and can_merge(twin) and twin.ego_blocks else twin
         twin.stream = Stream(seed)
         choose_sums_(twin, "tiles")
+        for name, part in trainable(twin).items():
+            noise = torch.empty_like(part).normal_(generator=generator)
+            start[name] = part.detach() + _DISTURBANCE * noise * name.startswith("latents.")
         found, ascent = climb(method, twin, as_batch(start), 0.0, steps, lambda: None)
         assign_(twin, member(found, 0))
         results[method] = _quantities(twin) | {"elbo": ascent.value}

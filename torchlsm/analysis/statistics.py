@@ -47,7 +47,8 @@ class Statistic:
 
 def network_statistics(network: EgoNetwork, counts: bool = False) -> dict[str, Statistic]:
     """Every statistic that applies, by name. A tie is a positive count."""
-    arcs, statistics = network.Y.sign(), {}
+    arcs = network.Y.sign()
+    statistics: dict[str, Statistic] = {}
     if not network.two_mode:
         statistics |= _undirected((arcs + arcs.T).sign() if network.directed else arcs)
         statistics["geodesic distance"] = _geodesics(arcs, network.directed)

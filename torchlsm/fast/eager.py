@@ -1,6 +1,7 @@
 """Gradients taken along with a sum, so that nothing of its size waits for ``backward()``."""
 
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torchlsm.model.block import Part, Predictor, Sums, add_up, check_keepable, 
 from torchlsm.model.families import FAMILIES
 from torchlsm.model.precision import full_precision
 
+Parts = Callable[[], list[Part]]
 Plain = Callable[[Sequence[Tensor]], Tensor]
 
 
@@ -35,27 +37,25 @@ class Eager(Sums):
             return Sums().over_ties(eta.without_terms().over([*tensors, *eta.tensors[4:]]))
 
         total = with_gradient(value, [u, v, a, b], [by_u, by_v, by_a, by_b], plain)
-        for part in eta.pair_parts(pairs.row, pairs.column):
-            total = total + (part * (pairs.count * pairs.tie_weight)).sum((-2, -1))
-        return total
+        return sum((term.over_ties(pairs, eta.values) for term in eta.terms), total)
 
     def over_pairs(self, eta: Predictor) -> Tensor:
-        parts = self.parts(eta)
+        parts = cache(partial(self.parts, eta))  # a fast path may never need them
         if not has_known_inputs(eta):
-            return add_up(eta, parts)
+            return add_up(eta, parts())
 
         def plain(tensors: Sequence[Tensor]) -> Tensor:
             check_keepable(eta.pairs, "A second derivative")
-            return add_up(eta.over(tensors), parts)
+            return add_up(eta.over(tensors), parts())
 
         leaves = [one.detach().requires_grad_(needs_gradient(one)) for one in eta.tensors]
         value, gradients = self.with_gradients(eta.over(leaves), parts)
         return with_gradient(value, eta.tensors, gradients, plain)
 
-    def with_gradients(self, eta: Predictor, parts: list[Part]) -> tuple[Tensor, list[Any]]:
+    def with_gradients(self, eta: Predictor, parts: Parts) -> tuple[Tensor, list[Any]]:
         """The sum, and its gradient in each of ``eta.tensors`` that requires one."""
         tally, total = Tally(eta.tensors), eta.rows.new_zeros(())
-        for part in parts:
+        for part in parts():
             value = part(eta)
             tally.add([(value, torch.ones_like(value))])
             total = total + value.detach()

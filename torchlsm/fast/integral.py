@@ -49,7 +49,7 @@ def can_integrate(model: JointModel) -> bool:
 
 def top_degree(model: JointModel) -> float:
     """The most ties, or events, that an alter has."""
-    return float(sum(block.pairs.column_degree for block in model.alter_blocks).max())
+    return float(np.sum([block.pairs.column_degree for block in model.alter_blocks], 0).max())
 
 
 class AlterIntegral:

@@ -14,10 +14,10 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from torchlsm.errors import InputError
-from torchlsm.fast.eager import Eager
+from torchlsm.fast.eager import Eager, Parts
 from torchlsm.fast.splines import spread
 from torchlsm.fast.tiles import Tiles
-from torchlsm.model.block import Part, Predictor, less_hidden
+from torchlsm.model.block import Predictor, less_hidden
 
 MAX_DIM = 3
 MAX_CELLS = 2**25
@@ -36,8 +36,8 @@ class Mesh(Tiles):
 
     name = "mesh"
 
-    def with_gradients(self, eta: Predictor, parts: list[Part]) -> tuple[Tensor, list[Any]]:
-        return Eager.with_gradients(self, eta, less_hidden(eta, [_distinct_pairs]))
+    def with_gradients(self, eta: Predictor, parts: Parts) -> tuple[Tensor, list[Any]]:
+        return Eager.with_gradients(self, eta, lambda: less_hidden(eta, [_distinct_pairs]))
 
 
 def _distinct_pairs(eta: Predictor) -> Tensor:

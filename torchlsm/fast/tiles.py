@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchlsm.fast.eager import Eager, Tally
+from torchlsm.fast.eager import Eager, Parts, Tally
 from torchlsm.model.block import Part, Predictor, strip_hazard
 from torchlsm.model.families import Differentiated
 
@@ -27,7 +27,7 @@ class Tiles(Eager):
         return [partial(strip_hazard, strip, False) for strip in eta.strips(depth)]
 
     @torch.no_grad()
-    def with_gradients(self, eta: Predictor, parts: list[Part]) -> tuple[Tensor, list[Any]]:
+    def with_gradients(self, eta: Predictor, parts: Parts) -> tuple[Tensor, list[Any]]:
         differentiate = any(one.requires_grad for one in eta.tensors)
         if eta.form is None:
             with torch.set_grad_enabled(differentiate):

@@ -86,7 +86,8 @@ class Density:
 
     def _state(self, coordinates: Values) -> tuple[Values, Any]:
         """In the model's units, with the log Jacobian."""
-        batch, log_jacobian = coordinates["z"].shape[:-2], 0
+        batch = coordinates["z"].shape[:-2]
+        log_jacobian: Any = 0
         values = coordinates | {name: one.expand(batch) for name, one in self.constants.items()}
         for name, latent, log_unit in self._units(coordinates):
             values[name] = values[name] * log_unit.exp()

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,7 +37,7 @@ def place_alters(posterior: Posterior, newcomers: EgoNetwork) -> tuple[Tensor, T
     scale = float(centre[LOG_PRIOR_SCALE].exp()) if old.learns_scale else old.options.scale
     options = replace(old.options, min_degree=0, prior_scale=scale)
     terms = [term for term in old.terms if term not in old.user_terms]
-    parts = old.parts() | {"terms": terms}
+    parts: dict[str, Any] = old.parts() | {"terms": terms}
     parts |= {name: copy.deepcopy(parts[name]) for name in ("geometry", "prior")}
     # The old alters stay in, so that covariates keep their categories.
     model = JointModel(_joined(old.network, newcomers), options, **parts)

@@ -66,6 +66,13 @@ class _PairDesign(Linear):
         super().__init__(name)
         keep(self, table=table)
 
+    def over_ties(self, pairs: Pairs, values: Values) -> Tensor:
+        return values[self.name][..., 0] * self.tie_total
+
+    def attach_to(self, builder: Builder, pairs: Pairs) -> None:
+        self.tie_total = float(super().over_ties(pairs, {self.name: self.table.new_ones(1)}))
+        builder.terms.append((pairs, self))
+
     def has_pair_part(self, is_belief: bool) -> bool:
         return True
 
@@ -135,7 +142,7 @@ class Covariate(Recipe):
         scale = _scale(np.concatenate([cells[block] - centres[block] for block in cells]).std())
         factor = self._add_coefficients(builder, [self.name], scale, centres)
         for block, table in tables.items():
-            builder.terms.append((block, _PairDesign(factor, (table - centres[block]) / scale)))
+            _PairDesign(factor, (table - centres[block]) / scale).attach_to(builder, block)
 
 
 class SharedAlters(Covariate):
@@ -322,8 +329,7 @@ class Homophily(NodeAttribute):
         factor = self._add_coefficients(builder, [self.name], scale, centres)
         for block, centre in centres.items():
             levels = (np.arange(2) - centre) / scale
-            term = _MatchDesign(factor, levels, sides["z"], sides[block.partner])
-            builder.terms.append((block, term))
+            _MatchDesign(factor, levels, sides["z"], sides[block.partner]).attach_to(builder, block)
 
 
 def _covered(network: EgoNetwork, labels: pd.Index, name: str) -> str:

@@ -93,7 +93,8 @@ class JointModel(nn.Module):
     def log_prior(self, values: Values) -> Tensor:
         """Of the unknowns in ``values``, and the weights of a user's terms."""
         parts = [one.log_prior(values) for name, one in self.latents.items() if name in values]
-        return sum((term.log_prior() for term in self.user_terms), torch.stack(parts).sum(0))
+        total: Any = torch.stack(parts).sum(0)
+        return sum((term.log_prior() for term in self.user_terms), total)
 
     def log_likelihood(self, values: Values) -> Tensor:
         """Of the ties, without selection."""

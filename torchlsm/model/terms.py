@@ -88,16 +88,22 @@ class Term(nn.Module):
 
     def at_pairs(self, pairs: Pairs, values: Values, row: Index, column: Index) -> Tensor:
         """What belongs to neither end alone."""
-        row, column = pairs.listed(row, column)
-        row, column = torch.broadcast_tensors(row, column + pairs.n_rows * (not pairs.within))
-        ends = (row.flatten(), column.flatten())[:: 1 if pairs.rows_send else -1]
+        egos, others = torch.broadcast_tensors(*pairs.listed(row, column))
+        ends = (egos.flatten(), others.flatten() + pairs.n_rows * (not pairs.within))[
+            :: 1 if pairs.rows_send else -1
+        ]
         added = self(*ends) if pairs.directed else (self(*ends) + self(*ends[::-1])) / 2
-        if added.numel() != row.numel():
+        if added.numel() != egos.numel():
             raise InputError(
                 f"{type(self).__name__}.forward must give one number per pair: "
-                f"{row.numel()} pairs gave shape {tuple(added.shape)}."
+                f"{egos.numel()} pairs gave shape {tuple(added.shape)}."
             )
-        return added.reshape(row.shape).to(pairs.count)
+        return added.reshape(egos.shape).to(pairs.count)
+
+    def over_ties(self, pairs: Pairs, values: Values) -> Tensor:
+        """Σ y·``at_pairs``, at a state."""
+        added = self.at_pairs(pairs, values, pairs.row, pairs.column)
+        return (added * (pairs.count * pairs.tie_weight)).sum((-2, -1))
 
 
 class Linear(Term):
