@@ -98,7 +98,7 @@ def test_the_demo_writes_inputs_that_read_back_and_outlive_a_fit(monkeypatch):
         ("calls.csv --egos absent.csv", "", "absent.csv"),
         ("calls.csv --config absent.toml", "", "absent.toml"),
         ("calls.csv --source from", "", "both the --source and the --target"),
-        ("calls.csv --matrix --egos egos.csv", "", "leave out the --egos"),
+        ("calls.csv --matrix --count calls", "", "leave out the --count"),
         ("calls.csv --dim 0", "", "dim must be"),
         ("calls.csv --draws -1", "", "draws must be"),
         ("calls.csv --device abacus", "", "'abacus' is not available"),

@@ -292,5 +292,8 @@ def test_nodobo_as_received(data_dir):
 def test_other_files_as_received(data_dir):
     assert sizes(read_edges(data_dir / "as_received/montagna_calls.csv")) == (100, 0, 124, 0)
     path = data_dir / "as_received/lesmis.graphml"
-    net, expected = read_edges(path), EgoNetwork.from_networkx(nx.read_graphml(path))
+    graph = nx.read_graphml(path)
+    named = nx.relabel_nodes(graph, dict(graph.nodes(data="name")))
+    net, expected = read_edges(path), EgoNetwork.from_networkx(named)
+    assert (len(net.egos), net.egos[11]) == (77, "Valjean")
     assert (net.egos, ties(net), net.n_ego_ties) == (expected.egos, ties(expected), 254)

@@ -2,12 +2,12 @@
 
 import atexit
 import gc
-import inspect
 import io
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -34,7 +34,7 @@ Out = Annotated[Path, _option("DIR", "The folder for the outputs.")]
 ConfigFile = Annotated[Path | None, _option("TOML", "A file of settings.")]
 Files = Annotated[
     list[Path],
-    typer.Argument(metavar="FILE...", help="Calls, as CSV, TSV, xlsx, Parquet, GraphML or GEXF."),
+    typer.Argument(metavar="FILE...", help="Calls, as text, xlsx or Parquet; or a graph file."),
 ]
 
 # Flags that are also settings in a file: the type, the placeholder and the help of each.
@@ -42,17 +42,29 @@ Flags = dict[str, tuple[Any, str | None, str]]
 READING: Flags = {
     "egos": (Path, "FILE", "The egos. By default, every node."),
     "ego_column": (str, "COLUMN", "A column that holds the egos."),
+    "ego_from_file_name": (bool, None, "Each file is the log of the line that it is named after."),
     "source": (str, "COLUMN", "The caller: a name, or 0, 1, ..."),
     "target": (str, "COLUMN", "The person called."),
     "count": (str, "COLUMN", "The number of calls in a row."),
     "directed": (bool, None, "Keep A to B apart from B to A."),
-    "direction": (str, "COLUMN", "Outgoing, Incoming or Missed."),
+    "direction": (str, "COLUMN", "Outgoing, Incoming and the like; or none."),
+    "incoming": (list[str], "WORD", "Another word for an incoming call; may be repeated."),
+    "outgoing": (list[str], "WORD", "Another word for an outgoing call; may be repeated."),
+    "list_separator": (str, "MARK", "Between several people in a cell; or none."),
+    "time": (list[str], "COLUMN", "When a call was made; repeat for a date and a clock column."),
+    "since": (str, "DATE", "Keep the calls from this time on."),
+    "until": (str, "DATE", "Keep the calls before this time."),
+    "day_first": (bool, None, "01/02/2024 is in February."),
+    "time_format": (str, "FORMAT", "Of unusual times, such as %d.%m.%Y %Hh%M."),
+    "time_zone": (str, "NAME", "Such as Europe/Rome; times with a zone are converted to it."),
+    "layer": (str, "COLUMN", "The kind of each call."),
     "exclude": (list[str], "LABEL", "Leave out; may be repeated."),
     "phone_region": (str, "COUNTRY", "Such as IT; merges the spellings of a phone number."),
     "header": (bool, None, "The first row names the columns."),
     "encoding": (str, "NAME", "Of text files, such as cp1252."),
-    "separator": (str, "CHAR", "The character between cells."),
-    "matrix": (bool, None, "FILE is a square table of ties."),
+    "separator": (str, "MARK", r"Between cells, such as : or \t or \s+."),
+    "matrix": (bool, None, "FILE is a table with a cell for each pair."),
+    "two_mode": (bool, None, "Rows or sources are egos, and the others another kind of node."),
     "filter_degree": (int, "N", "Drop the alters that are tied to fewer than N egos."),
 }
 MODEL: Flags = {
@@ -95,19 +107,19 @@ def _command(flags: Flags) -> Callable[[Callable[..., None]], Callable[..., None
     """Register a command whose ``**flags`` receives those that it does not declare itself."""
 
     def register(function: Callable[..., None]) -> Callable[..., None]:
-        own = dict(inspect.signature(function).parameters)
+        own = dict(signature(function).parameters)
         del own["flags"]
         shared = [
-            inspect.Parameter(
+            Parameter(
                 name,
-                inspect.Parameter.KEYWORD_ONLY,
+                Parameter.KEYWORD_ONLY,
                 default=None,
                 annotation=Annotated[kind | None, _option(metavar, text)],
             )
             for name, (kind, metavar, text) in flags.items()
             if name not in own
         ]
-        function.__signature__ = inspect.Signature([*own.values(), *shared])  # type: ignore[attr-defined]
+        function.__signature__ = Signature([*own.values(), *shared])  # type: ignore[attr-defined]
         return app.command()(function)
 
     return register
@@ -135,6 +147,15 @@ def demo(out: Out = Path("demo"), config: ConfigFile = None) -> None:
         from torchlsm.commands import run_demo
 
         _say(run_demo(out.expanduser(), config))
+
+
+@_command(READING)
+def inspect(files: Files, config: ConfigFile = None, **flags: Any) -> None:
+    """Show what would be read from the files, without fitting it."""
+    with _plain_errors():
+        from torchlsm.inspect_command import inspect_files
+
+        _say(inspect_files(files, config, flags))
 
 
 @_command(READING | MODEL | REPORT)

@@ -22,6 +22,7 @@ from torchlsm.distributed import is_first_process
 from torchlsm.errors import InputError
 from torchlsm.flags import as_flags
 from torchlsm.pseudonyms import Pseudonyms, check_key_path
+from torchlsm.read_settings import filtered
 from torchlsm.report.contents import Contents
 from torchlsm.report.folder import updating
 from torchlsm.report.outputs import OUTPUT_NAMES, VALIDATION_NAMES, write_outputs, write_validation
@@ -63,7 +64,7 @@ def run_demo(out: Path, config_path: Path | None) -> str | None:
                 )
             if scratch is not None:
                 (scratch / name).write_bytes(content)
-        data = config.filtered(network), config.read_attributes()
+        data = filtered(network, config.read), config.read_attributes()
         text = _analyse(*data, config, {"data": "simulated"}, scratch, out)
     calls, egos = (str(out / name) for name in examples)
     command = shlex.join(["torchlsm", "fit", calls, "--egos", egos, "--out", str(out / "again")])

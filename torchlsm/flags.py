@@ -6,7 +6,8 @@ import shlex
 
 _OPTION = (
     "egos|ego_column|source|target|count|directed|direction|exclude|phone_region|header"
-    "|encoding|separator|nodes|restarts"
+    "|encoding|separator|nodes|restarts|incoming|outgoing|ego_from_file_name|two_mode"
+    "|list_separator|time|since|until|day_first|time_format|time_zone|layer"
 )
 QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _ASSIGNED = re.compile(rf"(?<= )({_OPTION})=\[?(True|False|\d+|{QUOTED})\]?")

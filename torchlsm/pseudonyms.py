@@ -11,7 +11,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from torchlsm.data.network import EGO_BLOCK, EgoNetwork, Ties
+from torchlsm.data.network import EgoNetwork
+from torchlsm.data.ties import EGO_BLOCK, Events, Ties
 from torchlsm.distributed import share
 from torchlsm.errors import InputError
 from torchlsm.files import replacing
@@ -24,7 +25,7 @@ _PSEUDONYM = r"P\d{4,}"
 _ESCAPED = re.compile(rf"'|{FORMULA}")  # in the key, these gain an apostrophe
 _QUOTED_LIST = re.compile(rf"(?<!\w){QUOTED}(?:, {QUOTED})*")
 _UNKNOWN = "'…'"
-_SAFE_TEXT = ("encoding", "separator", "phone_region")
+_SAFE_TEXT = ("encoding", "separator", "phone_region", "since", "until", "time_zone")
 _NOTE = "Labels are pseudonyms. Only the key turns them back, as the exclude option needs."
 
 
@@ -70,6 +71,7 @@ class Pseudonyms:
             egos=tuple(egos[rows].tolist()),
             alters=tuple(alters[columns].tolist()),
             blocks=blocks,
+            events=network.events and self._events(network.events, rows, columns),
             notes=(*self._notes(network.notes, files), _NOTE),
         )
 
@@ -102,6 +104,13 @@ class Pseudonyms:
             labels = {name: label for label, name in self.names.items()}
             message = re.sub(_PSEUDONYM, lambda found: labels.get(found[0], found[0]), str(error))
             raise InputError(message) from None
+
+    def _events(self, events: Events, egos: np.ndarray, alters: np.ndarray) -> Events:
+        """In a new order too, since a log may be sorted by label."""
+        events = events.among(np.r_[egos, len(egos) + alters], len(egos) + len(alters))
+        events = events.with_layers([self.names.get(layer, layer) for layer in events.layers])
+        keys = (events.counts, events.kinds, events.times, *events.ends[::-1])
+        return events.take(np.lexsort([key for key in keys if key is not None]))
 
     def _rows(self, table: pd.DataFrame) -> pd.DataFrame:
         return table[table.index.isin(self.names)].rename(index=self.names).sort_index()

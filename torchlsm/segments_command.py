@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from torchlsm.config import Config
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.node_table import read_node_table
 from torchlsm.data.wording import examples
@@ -19,9 +18,11 @@ from torchlsm.gap.table import as_table
 from torchlsm.model.options import check_whole
 from torchlsm.plots.canvas import as_png
 from torchlsm.plots.segments import check_alters, segment_positions, segment_rules
+from torchlsm.read_settings import read_network
 from torchlsm.report.folder import updating
 from torchlsm.report.spreadsheets import write_csv
 from torchlsm.result import Fit
+from torchlsm.settings_file import given_flags
 from torchlsm.storage import load
 
 # A folder of its own, since some names are also those of the outputs of a fit.
@@ -36,6 +37,7 @@ _TABLES: dict[str, Callable[[Description], pd.DataFrame]] = {
 }
 OUTPUT_NAMES = (*_TABLES, "summary.txt", "segments.lsm", "rules.png", "map.png")
 _MODEL_FLAGS = ("restarts", "seed", "min_degree", "device", "progress")
+_EGO_FLAGS = ("egos", "ego_column", "ego_from_file_name", "two_mode")
 _TABLE_FLAGS = ("header", "encoding", "separator", "phone_region")
 
 
@@ -45,7 +47,7 @@ def segment_files(files: Sequence[Path], out: Path, flags: Mapping[str, Any]) ->
     ``flags`` holds ``fit``, ``clusters``, ``table``, ``ignore``, and the options of
     ``MindTheGap`` and ``read_edges``. None stands for a flag that was not given.
     """
-    reading = {key: value for key, value in flags.items() if value not in (None, [])}
+    reading = given_flags(flags)
     fit_path, clusters = reading.pop("fit", None), reading.pop("clusters", None)
     check_whole("--clusters", 1 if clusters is None else clusters, 1)
     model = MindTheGap(clusters, **{k: reading.pop(k) for k in _MODEL_FLAGS if k in reading})
@@ -84,7 +86,7 @@ def _read(
     files: Sequence[Path], options: dict[str, Any], fit: Fit | None
 ) -> EgoNetwork | pd.DataFrame:
     """A call log has no alters without egos, so a file that comes without them is a table."""
-    has_egos = "egos" in options or "ego_column" in options
+    has_egos = any(options.get(key) not in (None, False) for key in _EGO_FLAGS)
     ignored = options.pop("ignore", [])
     if options.pop("table", not has_egos and fit is None):
         if files[1:]:
@@ -94,7 +96,7 @@ def _read(
         raise InputError("--ignore is for the columns of a table; for a call log use --exclude.")
     if not has_egos and fit is not None:
         options["egos"] = fit.network.egos
-    return Config().overridden(options).read_network(*files)
+    return read_network(files, options)
 
 
 def _read_table(file: Path, options: Mapping[str, Any], ignored: list[str]) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import pandas as pd
 
 from torchlsm.data.node_table import read_node_table
-from torchlsm.data.readers.spellings import respell
+from torchlsm.data.readers.spellings import Speller
 from torchlsm.errors import InputError
 from torchlsm.model.covariates import Homophily, NodeCovariate, PairCovariate, SharedAlters
 from torchlsm.model.terms import BuiltInTerm
@@ -41,7 +41,7 @@ class Attributes:
         pairs = []
         for path in settings.get("pair_covariate", ()):
             table = read_node_table(path, header=True, **reading)  # labels can look like data
-            columns = respell(table.columns, reading.get("phone_region"))
+            columns = Speller(reading.get("phone_region")).respell(table.columns)
             pairs.append((path.name.partition(".")[0], table.set_axis(columns, axis=1)))
         attributes = cls(nodes, pairs)
         for name in settings.get("categorical", ()):

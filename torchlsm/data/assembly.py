@@ -1,7 +1,6 @@
 """From a list of calls to a network, with an account of every call."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -60,7 +59,7 @@ def assemble(
     alters = nodes[has_tie & ~is_ego]
     position = len(egos) + np.cumsum(has_tie & ~is_ego) - 1
     position[is_ego] = egos.get_indexer(nodes[is_ego])
-    events = replace(events, ends=position[ends])
+    events = events._replace(ends=position[ends])
     calls = sparse.csr_array((counts, tuple(events.ends)), (len(egos) + len(alters),) * 2)
     calls = calls if directed else calls + calls.T
     n_ties = calls.nnz if directed else calls.nnz // 2

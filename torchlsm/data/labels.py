@@ -12,12 +12,14 @@ import pyarrow.compute as pc
 from torchlsm.errors import InputError
 
 _WHOLE_FLOAT = re.compile(r"(\+?\d+)[.,]00?")
+# Exports write '0612' or ="0612" to keep a spreadsheet from dropping the zero.
+_QUOTED_NUMBER = re.compile(r"(?:'|=\")([\d+(-][\d ()+./:-]*)['\"]?")
 # Invisible marks that come along when a number is copied from a phone or files are joined.
 _PADDING = " \ufeff\u200b\u200e\u200f\u202a\u202c\u202d"
 
 
 def as_labels(values: Any) -> pd.Index:
-    """The values as text, without surrounding spaces or the ``.0`` of a float column."""
+    """The values as text, without outer spaces, quotes around a number or a float's ``.0``."""
     values = values.tolist() if hasattr(values, "tolist") else values
     if isinstance(values, str | int):
         values = [values]
@@ -30,6 +32,8 @@ def _as_label(text: str) -> str:
     if not text.isascii():  # spellings that no reader could tell apart
         text = unicodedata.normalize("NFC", text).replace("\xa0", " ").strip(_PADDING)
     text = text.strip()
+    if text[:1] in "'=" and (quoted := _QUOTED_NUMBER.fullmatch(text)):
+        text = quoted[1]
     whole = _WHOLE_FLOAT.fullmatch(text) if "." in text or "," in text else None
     return whole[1] if whole else text
 

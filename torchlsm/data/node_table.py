@@ -8,10 +8,9 @@ import pandas as pd
 from torchlsm.data.counts import MISSING_WORDS, parse_numbers
 from torchlsm.data.labels import as_labels, distinct_labels
 from torchlsm.data.readers.cells import ONLY_SHEET
-from torchlsm.data.readers.files import local_path
-from torchlsm.data.readers.parquet import is_parquet
-from torchlsm.data.readers.records import Records, Source
-from torchlsm.data.readers.spellings import check_intact, respell
+from torchlsm.data.readers.files import PARQUET, Source, format_of, local_path
+from torchlsm.data.readers.records import SKIPPED_BELOW, Records
+from torchlsm.data.readers.spellings import Speller, check_intact
 from torchlsm.data.wording import examples
 from torchlsm.errors import InputError
 
@@ -38,18 +37,19 @@ def read_node_table(
             "it is with the header option."
         )
     for note in records.notes:
-        if note.startswith(ONLY_SHEET):  # a DataFrame has no notes in which to say so
+        # A DataFrame has no notes in which to say so.
+        if note.startswith(ONLY_SHEET) or SKIPPED_BELOW in note:
             warnings.warn(note, stacklevel=2)
     records.check_width()
     codes, text = records.text(0)
     check_intact(text)
-    labels = respell(text, phone_region)[codes]
+    labels = Speller(phone_region).respell(text)[codes]
     if not allow_repeats:
         labels = distinct_labels(labels, records.origin)
     table = records.rows.iloc[:, 1:].set_axis(labels.rename("label"))
     if records.names:
         table = table.set_axis(distinct_labels(records.names[1:], "the header"), axis=1)
-    is_typed = isinstance(data, pd.DataFrame) or is_parquet(local_path(data))
+    is_typed = isinstance(data, pd.DataFrame) or format_of(local_path(data), encoding) in PARQUET
     return table if is_typed else table.apply(_typed)
 
 

@@ -1,6 +1,7 @@
 """What a network is made of: blocks of ties, and the calls behind them."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -37,8 +38,7 @@ class Ties:
         return self.of(self.counts[:, index], self.hidden[:, index])
 
 
-@dataclass(frozen=True, eq=False)
-class Events:
+class Events(NamedTuple):
     """The calls whose counts add up to a network's ties, one entry of each array for each."""
 
     ends: np.ndarray  # 2 × calls, caller first: positions in the network's labels
@@ -49,8 +49,7 @@ class Events:
 
     def take(self, index: np.ndarray) -> Self:
         """The calls at these positions, or under this mask."""
-        return replace(
-            self,
+        return self._replace(
             ends=self.ends[:, index],
             counts=self.counts[index],
             times=None if self.times is None else self.times[index],
@@ -62,7 +61,14 @@ class Events:
         position = np.full(n_nodes, -1)
         position[nodes] = np.arange(len(nodes))
         ends = position[self.ends]
-        return replace(self, ends=ends).take((ends >= 0).all(axis=0))
+        return self._replace(ends=ends).take((ends >= 0).all(axis=0))
+
+    def with_layers(self, names: Sequence[str]) -> Self:
+        """With a new name for each layer. They are sorted, and those of one name are merged."""
+        if self.kinds is None:
+            return self
+        layers, codes = np.unique(np.array(names, object), return_inverse=True)
+        return self._replace(kinds=codes[self.kinds], layers=tuple(layers))
 
 
 class Parts(NamedTuple):

@@ -1,27 +1,17 @@
 """A network from a call log or any other list of edges."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from datetime import date
 from typing import Any
 
-import pandas as pd
-
-from torchlsm.data.assembly import assemble
-from torchlsm.data.labels import as_labels, numbered
+from torchlsm.data.labels import as_labels
 from torchlsm.data.network import EgoNetwork
-from torchlsm.data.readers.calls import UNKNOWN, Columns
-from torchlsm.data.readers.ego_list import read_ego_list
-from torchlsm.data.readers.logs import joined, logged_twice, overlap_notes, read_logs
-from torchlsm.data.readers.records import Column, Source
-from torchlsm.data.readers.spellings import (
-    check_intact,
-    check_one_spelling,
-    lookalike_notes,
-    respell,
-)
-from torchlsm.data.services import service_notes
-from torchlsm.data.ties import Events
-from torchlsm.data.wording import counted, examples
+from torchlsm.data.readers.building import network_of
+from torchlsm.data.readers.files import Source
+from torchlsm.data.readers.logs import joined, read_logs
+from torchlsm.data.readers.options import Column, Reading
+from torchlsm.data.readers.spellings import Speller
+from torchlsm.data.readers.timeline import in_window
 from torchlsm.errors import InputError
 
 
@@ -36,7 +26,19 @@ def read_edges(
     phone_region: str | None = None,
     *,
     direction: Column | None = None,
+    incoming: Iterable[Any] = (),
+    outgoing: Iterable[Any] = (),
     ego_column: Column | None = None,
+    ego_from_file_name: bool = False,
+    two_mode: bool | None = None,
+    list_separator: str | None = None,
+    time: Column | list[Column] | None = None,
+    since: str | date | int | None = None,
+    until: str | date | int | None = None,
+    day_first: bool | None = None,
+    time_format: str | None = None,
+    time_zone: str | None = None,
+    layer: Column | None = None,
     header: bool | None = None,
     encoding: str = "utf-8",
     separator: str | None = None,
@@ -44,76 +46,65 @@ def read_edges(
     """Read one call per row. The network's ``notes`` account for every row.
 
     Args:
-        data: A DataFrame, or a CSV, TSV, xlsx, Parquet, GraphML or GEXF file; text may be
-            gzipped. A list of them, such as one for each tapped line, is read as one log.
-        egos: Labels, or a file of labels. Without this or ``ego_column``, every node is an ego.
+        data: A DataFrame, or a text, xlsx, Parquet, GraphML, GEXF, GML, Pajek or Matrix Market
+            file; text may be gzipped. A list of them, such as one for each line, is one log.
+        egos: Labels, or a file of labels. Unless something names the egos, every node is one.
         source, target: The columns of the two ends, by name or by number from 0. By default
-            those with usual names, such as caller and callee, else the first two.
+            those with usual names, else the first two if the table leaves no doubt.
         count: The column, or edge attribute, with the number of calls. By default 1 per row.
         directed: Whether A→B and B→A are different ties.
         exclude: Labels to leave out, with all their calls.
         phone_region: A country such as ``"IT"``, to merge the spellings of each phone number.
-        direction: A column of Outgoing, Incoming and Missed; the last two reverse their row.
+        direction: A column of such words as Outgoing and Incoming, or ``"none"``. An incoming
+            row is reversed. By default it is found by its name or its values.
+        incoming, outgoing: Further words or codes for each direction.
         ego_column: A column whose labels are the egos.
+        ego_from_file_name: Whether each file is the log of the line that it is named after.
+        two_mode: Whether the sources are egos and the targets another kind of node.
+        list_separator: The mark between several people in a cell, or ``"none"``. Lists of
+            e-mail addresses and phone numbers need none.
+        time: The column with each call's time, or a list of a date and a clock column.
+        since, until: Keep the calls at or after ``since``, and before ``until``.
+        day_first: Whether 01/02/2024 is in February, where the dates do not show it.
+        time_format: A ``strptime`` format, for times that are not recognised.
+        time_zone: The zone, such as ``"Europe/Rome"``, to which times with a zone are converted.
+        layer: The column with each call's kind.
         header: Whether the first row names the columns. By default, unless it looks like data.
         encoding: The encoding of the text files.
-        separator: The character between cells, if it is not a comma, semicolon, tab or pipe.
+        separator: What is between cells, if it is not a comma, semicolon, tab, pipe or space.
     """
-    if egos is not None and ego_column is not None:
-        raise InputError("Give either the egos option or the ego_column option, not both.")
-    columns = Columns(source, target, count, direction, ego_column)
-    logs = read_logs(data, columns, directed, header, encoding, separator)
-    calls = joined(logs)
-    if ego_column is not None:
-        egos = respell(calls.owners, phone_region).sort_values()
-
-    node_of, nodes = numbered(respell(calls.labels, phone_region), sort=calls.unit == "row")
-    ends = node_of[calls.ends]
-    notes = [*dict.fromkeys(calls.notes), *overlap_notes(logs, ends, calls.logged_by)]
-    if phone_region and (n_merged := calls.labels.nunique() - len(nodes)):
-        notes.append(f"Merged {counted(n_merged, 'extra spelling')} of phone numbers.")
-
-    ego_labels = None
-    if egos is not None:
-        listed, list_notes = read_ego_list(
-            egos, encoding, lambda labels: respell(labels, phone_region).isin(nodes)
-        )
-        ego_labels = respell(listed, phone_region).unique()
-        notes += list_notes
-    everyone = nodes if ego_labels is None else _with(nodes, ego_labels)
-    excluded = respell(as_labels(exclude), phone_region)
-    check_intact(
-        everyone,
-        lambda label: next((log.origin for log in logs if label in log.labels), "the egos"),
+    naming = {
+        "egos": egos is not None,
+        "ego_column": ego_column is not None,
+        "ego_from_file_name": ego_from_file_name,
+    }
+    if len(given := [name for name in naming if naming[name]]) > 1 and "ego_column" in given:
+        raise InputError(f"Give either the {given[0]} option or the {given[1]} option, not both.")
+    if ego_from_file_name and source is not None:
+        raise InputError("The file's name gives one end of each call; leave out the source option.")
+    if time is None and (since is not None or until is not None):
+        raise InputError("The since and until options need times; add the time option.")
+    reading = Reading(
+        source=source,
+        target=target,
+        count=count,
+        directed=directed,
+        direction=direction,
+        incoming=tuple(as_labels(incoming)),
+        outgoing=tuple(as_labels(outgoing)),
+        ego_column=ego_column,
+        ego_from_file_name=ego_from_file_name,
+        two_mode=two_mode,
+        list_separator=list_separator,
+        time=() if time is None else time if isinstance(time, list | tuple) else [time],
+        day_first=day_first,
+        time_format=time_format,
+        time_zone=time_zone,
+        layer=layer,
+        header=header,
+        encoding=encoding,
+        separator=separator,
     )
-    if phone_region is None:
-        check_one_spelling(_with(everyone, excluded))
-
-    twice = logged_twice(ends, calls.counts, calls.logged_by)
-    parts = assemble(
-        nodes,
-        Events(ends, calls.counts),
-        ego_labels,
-        directed,
-        excluded=excluded,
-        omitted={
-            "that the other line logged too": logged_twice(ends, calls.counts, calls.logged_by)
-        },
-        unit=calls.unit,
-    )
-    network = EgoNetwork(*parts)
-    notes += network.notes
-    if egos is None and (calls.logged_by != UNKNOWN).any():
-        notes.append(
-            "Every node was taken as an ego; name the column of tapped lines with the ego_column "
-            "option."
-        )
-    if len(absent := excluded.difference(everyone[everyone.isin(excluded)])):
-        notes.append(f"The data has no {examples(absent, 10)} to exclude.")
-    return replace(network, notes=(*notes, *lookalike_notes(everyone), *service_notes(network)))
-
-
-def _with(many: pd.Index, few: pd.Index) -> pd.Index:
-    """``many``, then the rest of ``few``, without the cost of hashing ``many`` into a table."""
-    rest = few.difference(many[many.isin(few)], sort=False)
-    return pd.Index([*many.tolist(), *rest], dtype=object) if len(rest) else many
+    speller, logs = Speller(phone_region), read_logs(data, reading)
+    calls, omitted = in_window(joined(logs), since, until, reading)
+    return network_of(calls, logs, omitted, reading, egos, exclude, speller)

@@ -9,10 +9,10 @@ import pandas as pd
 
 from torchlsm.data.labels import as_labels
 from torchlsm.data.readers.cells import read_cells
-from torchlsm.data.readers.files import local_path
-from torchlsm.data.readers.headers import has_header_word, is_header
-from torchlsm.data.readers.parquet import is_parquet, read_parquet
-from torchlsm.data.readers.records import Records, Source
+from torchlsm.data.readers.files import PARQUET, Source, format_of, local_path
+from torchlsm.data.readers.headers import footer_length, has_header_word, is_header
+from torchlsm.data.readers.parquet import read_parquet
+from torchlsm.data.readers.records import SKIPPED_BELOW, Records, skipped_notes
 from torchlsm.data.wording import counted, examples
 
 _MOST_HEADINGS = 10
@@ -28,11 +28,18 @@ def read_ego_list(
         return as_labels(egos), []
 
     path = local_path(egos)
-    if is_parquet(path):
+    if format_of(path, encoding) in PARQUET:
         return read_ego_list(read_parquet(path), encoding, in_data)
-    cells, notes = read_cells(path, encoding, None)
+    grid = read_cells(path, encoding, None, split_spaces=False)  # Mary Lou is one ego
+    cells, notes = grid.cells, grid.notes
+    footer = cells[len(cells) - footer_length(cells) :]
+    if not in_data(as_labels(footer.iloc[:, 0])).any():
+        cells, notes = (
+            cells.drop(footer.index),
+            notes + skipped_notes(footer, SKIPPED_BELOW, path.name),
+        )
     if len(cells) == 1 and in_data(as_labels(cells.iloc[0])).sum() > 1:
-        cells = cells.T  # a list written on one line
+        cells = cells.loc[:, cells.iloc[0] != ""].T  # a list written on one line
     column = cells.iloc[:, [_label_column(cells, in_data)]]
     start = _first_label(column, in_data)
     records = Records(column[start:], [], path.name, notes)

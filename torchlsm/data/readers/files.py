@@ -23,19 +23,23 @@ _URL = re.compile(r"[a-z][a-z\d+.-]+://|(https?|ftp|s3|gs):/", re.IGNORECASE)  #
 _FROM_UCINET = "export it from UCINET as an Excel matrix, or open it in Gephi and export GraphML"
 _HOW_TO_EXPORT = {
     ".dl .##h .##d": f"a UCINET file; {_FROM_UCINET}",
-    ".net .paj": "a Pajek file; open it in Gephi or igraph and export GraphML",
-    ".gml .gdf .dot .gv .vna .tlp .gephi": "a graph file; open it in Gephi and export GraphML",
+    ".gdf .dot .gv .vna .tlp .gephi": "a graph file; open it in Gephi and export GraphML",
     ".xls .xlsb .ods .numbers": "a spreadsheet; save it as xlsx or CSV",
     ".rds .rda .rdata .sav .dta .mat .npy .npz .pkl .pickle .json .jsonl .feather .anb .db "
     ".sqlite .mdb .accdb": "another program's data; export the table from there as CSV",
     ".pdf .doc .docx .html .xml": "a document; save its table as CSV or xlsx",
     ".zip .7z .rar .tar .tgz .bz2 .xz": "an archive; unpack it first",
 }
-# These two are often saved as .txt or .dat.
+GRAPH_FORMATS = (".graphml", ".gexf", ".gml", ".net", ".paj", ".mtx", ".adjlist", "networkx")
+WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
+# These are often saved as .txt or .dat.
 _OPENINGS = {
-    ".dl": re.compile(r"\W*dl\s*(,\s*)?\b(n|nr|nc|nm|format)\s*[=\s]\s*\w", re.IGNORECASE),
-    ".net": re.compile(r"\ufeff?(\s*%.*\n)*\s*\*(vertices|network)\b", re.IGNORECASE),
+    ".dl": r"\W*dl\s*(,\s*)?\b(n|nr|nc|nm|format)\s*[=\s]\s*\w",
+    ".net": r"(\s*%.*\n)*\s*\*(vertices|network)\b",
+    ".mtx": r"%+MatrixMarket",
+    "networkx": r"(#.*\n)*[^\s,;]+[ \t][^\s,;]+[ \t]\{('.*)?\}(\n|$)",
 }
+_OPENING_LENGTH = 2**16
 
 
 def local_path(source: str | PathLike[str]) -> Path:
@@ -43,20 +47,26 @@ def local_path(source: str | PathLike[str]) -> Path:
     if _URL.match(fspath(source)):
         raise InputError(f"{source} is a URL; download the file, and give its path.")
     path = Path(source).expanduser()
-    _check_format(path, format_of(path))
+    _check_format(path, _suffix(path))
     return path
 
 
-def format_of(path: Path) -> str:
+def format_of(path: Path, encoding: str) -> str:
+    """The usual suffix of the file's format."""
+    if (suffix := _suffix(path)) in (*GRAPH_FORMATS, *WORKBOOKS, *PARQUET):
+        return suffix
+    with opened(path, encoding) as file:
+        text = file.read(_OPENING_LENGTH).removeprefix("\ufeff")
+        if "\0" in text:
+            raise UnicodeError  # the parser would cut each cell short at the NUL
+    suffix = next((one for one, start in _OPENINGS.items() if re.match(start, text, re.I)), suffix)
+    _check_format(path, suffix)
+    return suffix
+
+
+def _suffix(path: Path) -> str:
     """``.csv`` for ``calls.CSV.gz``."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def check_opening(path: Path, text: str) -> None:
-    """Refuse a text file that starts as a format that is not read."""
-    for suffix, opening in _OPENINGS.items():
-        if opening.match(text):
-            _check_format(path, suffix)
 
 
 def _check_format(path: Path, suffix: str) -> None:
@@ -76,6 +86,18 @@ def opened(path: Path, encoding: str | None = None) -> Iterator[IO[Any]]:
     except (OSError, EOFError, BadZipFile, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {path} ({reason}); check the path and the file.") from error
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"{path.name} is not {encoding} text; name its encoding with the encoding option, "
+            "such as 'cp1252' or 'utf-16'."
+        ) from error
+
+
+def read_text(path: Path, origin: str, encoding: str) -> tuple[str, int]:
+    """The whole text, and its number of lines."""
+    with opened(path, encoding) as file:
+        n_lines = count_lines(file, origin, "bytes")
+        return file.read().removeprefix("\ufeff"), n_lines
 
 
 def count_lines(file: IO[Any], origin: str, unit: str) -> int:

@@ -1,33 +1,74 @@
-"""Where a table starts in a grid of text, and whether its first row names the columns."""
+"""Where a table starts and ends in a grid of text, and whether its first row is a header."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable
 from statistics import multimode
 
 import pandas as pd
 
 from torchlsm.data.labels import as_labels
+from torchlsm.data.readers.column_names import plain_name
 
 TOP_ROWS = 200
+DATE_OR_TIME = (
+    r"\b\d\d?:\d\d\b|^\d{4}[-/]\d\d[-/]\d\d\b|^\d\d?[-/.](?:\d\d?|\w{3})[-/.]\d\d(?:\d\d)?$"
+)
+_MOST_FOOTER_ROWS = 30
 _HEADER_WORD = re.compile(
     r"(actor|alter|callee|caller|contact|ego|from|id|label|line|member|msisdn|name|node|number"
     r"|other|person|phone|source|suspect|tapped|target|to|user|vertex)+s?(?P<suffix>[12ab]?)"
 )
+_TOTAL = re.compile(r"(?i)\W*((grand |sub-?)?total[es]?|sum|(row |record )?count)\b")
+_REMARK = re.compile(
+    r"(?i)\W*(end of \w|page \d|\d[\d,.]* (row|record|call|line|entrie)s?\b|disclaimer"
+    r"|confidential\b|(report )?(generated|printed|exported|created|prepared)( by| on| at|:))"
+    r"|[^\W\d][\w .]*:( |$)"
+)
+_SENTENCE = re.compile(r"\S+ .*\b[a-z]+ [a-z]+ [a-z]+")
+
+NamesEnds = Callable[[list[str]], bool]
 
 
-def plain_name(name: object) -> str:
-    """A column name without its case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", str(name).casefold())
-
-
-def row_naming(cells: pd.DataFrame, groups: Iterable[Iterable[str]]) -> int | None:
-    """The first row that holds all the names of any one group."""
-    wanted = [{plain_name(name) for name in group} for group in groups]
-    for position, row in enumerate(cells.head(TOP_ROWS).to_numpy()):
-        names = {plain_name(cell) for cell in row}
-        if any(group <= names for group in wanted):
+def row_naming(cells: pd.DataFrame, names_ends: NamesEnds) -> int | None:
+    """The first row that names the two ends. A title such as From, a date, To, a date does not."""
+    for position, row in enumerate(cells.head(TOP_ROWS).to_numpy().tolist()):
+        if names_ends(row) and not any(re.search(DATE_OR_TIME, cell) for cell in row):
             return position
     return None
+
+
+def is_remark(cell: str) -> bool:
+    """Whether text reads as a report's own words, such as ``Page 2 of 3``."""
+    return bool(_REMARK.match(cell) or _TOTAL.match(cell) or _SENTENCE.match(cell))
+
+
+def footer_length(rows: pd.DataFrame) -> int:
+    """The number of last rows that are totals or remarks, or stray cells below those."""
+    tail = rows.tail(TOP_ROWS).to_numpy()
+    filled = [[cell.strip() for cell in row if cell] for row in tail]
+    usual = max(multimode(map(len, filled)), default=0)
+    length = 0
+    for n in range(1, min(_MOST_FOOTER_ROWS, len(tail) - 1) + 1):
+        (first, *rest), above = filled[-n], tail[:-n]
+        words = {cell for cell in filled[-n] if not _is_value(cell)}
+        column = above[:, (tail[-n] != "").argmax()]
+        # Where the other rows start in the same way, this one is data.
+        if words & set(above.ravel()) or sum(map(is_remark, column)) > len(column) / 2 > n:
+            break
+        is_short = len(filled[-n]) < usual
+        if (
+            _REMARK.match(first)
+            or (_TOTAL.match(first) and (is_short or all(map(_is_value, rest))))
+            or (_SENTENCE.match(first) and usual > 1 and not any(" " in one for one in column[:3]))
+        ):
+            length = n
+        elif rest or not is_short:
+            break
+    return length
+
+
+def _is_value(cell: str) -> bool:
+    return _is_number(cell) or bool(re.search(DATE_OR_TIME, cell))
 
 
 def first_full_row(cells: pd.DataFrame) -> int:
@@ -58,8 +99,8 @@ def is_header(cells: pd.DataFrame) -> bool:
     first, below = as_labels(cells.iloc[0]), cells[1:TOP_ROWS]
     if below.empty or any(map(_is_number, first)) or _recurs(cells):
         return False
-    shapes_below = {_shape(cell) for cell in as_labels(below.iloc[:, :2].to_numpy().ravel())}
-    return not any(_shape(cell) in shapes_below for cell in first[:2] if cell)
+    shapes_below = {shape_of(cell) for cell in as_labels(below.iloc[:, :2].to_numpy().ravel())}
+    return not any(shape_of(cell) in shapes_below for cell in first[:2] if cell)
 
 
 def _is_surely_header(cells: pd.DataFrame) -> bool:
@@ -95,7 +136,7 @@ def _is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"\W*\d[\W\d]*", cell))
 
 
-def _shape(cell: str) -> str:
+def shape_of(cell: str) -> str:
     """``Anna 12`` is ``Aa 9``."""
     kinds = (
         "9" if c.isdigit() else "A" if c.isupper() else "a" if c.isalpha() else c for c in cell

@@ -1,124 +1,202 @@
-"""A network from a square table of ties."""
+"""A network from a table of ties: square, or with two kinds of node."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from torchlsm.data.counts import MISSING_WORDS, parse_numbers
-from torchlsm.data.labels import as_labels, distinct_labels
-from torchlsm.data.network import EgoNetwork
-from torchlsm.data.readers.cells import read_cells
-from torchlsm.data.readers.files import local_path
-from torchlsm.data.readers.headers import first_full_row, plain_name
-from torchlsm.data.readers.parquet import is_parquet, read_parquet
-from torchlsm.data.readers.records import Records, Source
-from torchlsm.data.readers.spellings import check_intact
-from torchlsm.data.wording import counted
+from torchlsm.data.labels import as_labels
+from torchlsm.data.network import EGO_BLOCK, EgoNetwork
+from torchlsm.data.readers.building import network_of
+from torchlsm.data.readers.calls import Calls, apart_from, two_mode_error
+from torchlsm.data.readers.directions import UNKNOWN
+from torchlsm.data.readers.files import PARQUET, Source, format_of, local_path
+from torchlsm.data.readers.graph_file import read_matrix_market
+from torchlsm.data.readers.headers import has_header_word
+from torchlsm.data.readers.matrix_grid import check_no_list, read_grid
+from torchlsm.data.readers.options import Reading
+from torchlsm.data.readers.parquet import read_parquet
+from torchlsm.data.readers.spellings import Speller
+from torchlsm.data.ties import Events
+from torchlsm.data.wording import counted, examples
 from torchlsm.errors import InputError
-
-_TOTALS = {"total", "totals", "grandtotal", "sum"}
 
 
 def read_matrix(
     data: Source,
-    directed: bool = True,
+    directed: bool | None = None,
     *,
+    egos: Source | Iterable[Any] | None = None,
+    exclude: Iterable[Any] = (),
+    two_mode: bool | None = None,
+    phone_region: str | None = None,
     header: bool | None = None,
     encoding: str = "utf-8",
     separator: str | None = None,
 ) -> EgoNetwork:
-    """Read counts from row to column, in a DataFrame or a CSV, TSV, xlsx or Parquet file.
+    """Read counts from row to column: a DataFrame, or a text, xlsx, Parquet or Matrix Market file.
 
-    Every node is an ego, and columns are matched to rows by label. ``NA`` is an unobserved pair,
-    and so is a blank cell, unless the table has no zeros and blanks stand for them. ``header``
-    says whether the first row holds labels; by default it does, unless it starts with a number.
+    Columns are matched to rows by label. If they have labels of their own the table is
+    ``two_mode``: its rows are egos and its columns alters. Otherwise it is ``directed``, unless
+    the file says that it is symmetric. ``NA`` is an unobserved pair, and so is a blank cell,
+    unless the table has no zeros and blanks stand for them. ``header`` says whether the first row
+    holds labels. The other options are those of ``read_edges``.
     """
+    speller, excluded = Speller(phone_region), as_labels(exclude)
+    reading = Reading(two_mode=two_mode, header=header, encoding=encoding, separator=separator)
+    notes: list[str] = []
     if isinstance(data, pd.DataFrame):
-        has_label_column = data.shape[1] == len(data) + 1
-        table = data.set_index(data.columns[0]) if has_label_column else data
-        return EgoNetwork.from_matrices(table, directed=directed)
-
-    path = local_path(data)
-    if is_parquet(path):
-        return read_matrix(read_parquet(path, "matrix cells"), directed)
-    records = _matrix_records(path, header, encoding, separator)
-    rows, columns = _labels(records)
-    values, notes = _values(records, rows, columns)
-    network = EgoNetwork.from_matrices(pd.DataFrame(values, rows, columns), directed=directed)
-    read = f"Read a {len(rows):,} × {len(rows):,} matrix from {records.origin}."
-    return replace(network, notes=(read, *records.notes, *notes, *network.notes))
-
-
-def _matrix_records(
-    path: Path, header: bool | None, encoding: str, separator: str | None
-) -> Records:
-    cells, notes = read_cells(path, encoding, separator, "matrix cells")
-    start = first_full_row(cells)
-    # A header with no corner cell is one short, like a title, but it lists the row labels.
-    if start and set(cells.iloc[start - 1]) - {""} == set(cells.iloc[start:, 0]):
-        start -= 1
-    if header is None:
-        table = Records.below(cells, start, False, path.name, []).rows
-        top = as_labels(table.iloc[0])
-        is_value = top.str.casefold().isin(MISSING_WORDS) | np.isfinite(parse_numbers(top))
-        # Only a header makes a table taller than wide; only row labels make it wider than tall.
-        n_rows, n_columns = table.shape
-        if n_rows == n_columns:
-            header = not is_value[0]
+        origin = "the DataFrame"
+        network = _of_table(_labelled(data, origin), origin, directed, two_mode)
+    else:
+        path = local_path(data)
+        origin, kind = path.name, format_of(path, encoding)
+        if kind == ".mtx":
+            network = _of_matrix_market(path, directed, two_mode)
         else:
-            header = n_rows > n_columns or not is_value[1:].any()
-    return Records.below(cells, start, header, path.name, notes)
+            if kind in PARQUET:
+                table = _labelled(read_parquet(path, "matrix cells"), origin)
+            else:
+                table, notes = read_grid(path, reading)
+            network = _of_table(table, origin, directed, two_mode)
+    shape = f"{len(network.egos):,} × {len(network.alters or network.egos):,}"
+    read = f"Read a {shape} matrix from {origin}"
+    read += ", as two-mode: its rows are egos and its columns alters." if network.two_mode else "."
+    network = replace(network, notes=(read, *notes, *network.notes))
+    if egos is None and not len(excluded) and phone_region is None:
+        return network
+    return _with_roles(network, origin, egos, excluded, speller, encoding)
 
 
-def _labels(records: Records) -> tuple[pd.Index, pd.Index]:
-    """Row and column labels. Where only one side has them, the other is in the same order."""
-    (n, width), names = records.rows.shape, records.names
-    first_column = as_labels(records.rows.iloc[:, 0])
-    if n and plain_name(first_column[-1]) in _TOTALS:
-        raise InputError(f"{records.where(-1)} holds totals; delete them, and any column of them.")
-    has_row_labels = width > n or (
-        bool(names) and names[0] not in first_column and set(names[1:]) < set(first_column)
-    )
-    if not n or width - has_row_labels != n:
-        raise InputError(
-            f"{records.origin} has {counted(n, 'row')} and {counted(width, 'column')}, but a "
-            "matrix needs a row and a column for each node, besides any labels; for a list of "
-            "calls, use read_edges."
-        )
-    names = names[:-1] if has_row_labels and names and not names[-1] else names[-n:]
-    rows = columns = distinct_labels(names or range(n), f"the header of {records.origin}")
-    if has_row_labels:
-        codes, text = records.text(0)
-        rows = distinct_labels(text[codes], f"the first column of {records.origin}")
-    check_intact(rows.append(columns))
-    if not names:
-        return rows, rows
-    if rows.str.casefold().is_unique:  # headers are often capitalised differently
-        as_in_rows = dict(zip(rows.str.casefold(), rows, strict=True))
-        columns = as_labels([as_in_rows.get(label.casefold(), label) for label in columns])
+def _of_counts(counts: Any, origin: str, directed: bool | None, two_mode: bool) -> EgoNetwork:
+    if not two_mode:
+        return EgoNetwork.from_matrices(counts, directed=directed is not False)
+    if directed:
+        raise two_mode_error(origin)
+    return EgoNetwork.from_matrices(None, counts)
+
+
+def _of_matrix_market(path: Path, directed: bool | None, two_mode: bool | None) -> EgoNetwork:
+    entries, is_symmetric = read_matrix_market(path, path.name)
+    rows, columns = (as_labels(range(1, size + 1)) for size in entries.shape)
+    two_mode = len(rows) != len(columns) if two_mode is None else two_mode
+    directed = False if is_symmetric and directed is None else directed
+    network = _of_counts(entries, path.name, directed, two_mode)
+    alters = tuple(apart_from(rows, columns)) if two_mode else ()
+    return replace(network, egos=tuple(rows), alters=alters)
+
+
+def _of_table(
+    table: pd.DataFrame, origin: str, directed: bool | None, two_mode: bool | None
+) -> EgoNetwork:
+    rows, columns = as_labels(table.index), as_labels(table.columns)
+    if not two_mode:
+        rows, columns = _matched(table, rows, columns, two_mode is False)
+    if two_mode is None:
+        two_mode = _is_two_mode(table, rows, columns, origin)
+    columns = apart_from(rows, columns) if two_mode else columns
+    return _of_counts(table.set_axis(rows).set_axis(columns, axis=1), origin, directed, two_mode)
+
+
+def _with_roles(
+    network: EgoNetwork,
+    origin: str,
+    egos: Source | Iterable[Any] | None,
+    exclude: pd.Index,
+    speller: Speller,
+    encoding: str,
+) -> EgoNetwork:
+    """Each tie of the matrix is taken as a call, so that it is accounted for as in a log."""
+    block = network.blocks["alter" if network.two_mode else EGO_BLOCK]
+    n_first = len(network.egos) * network.two_mode
+
+    def entries(matrix: sparse.csr_array) -> Events:
+        is_mirrored = not (network.directed or network.two_mode)
+        cells = sparse.triu(matrix) if is_mirrored else matrix.tocoo()
+        return Events(np.stack([cells.row, cells.col + n_first]).astype(np.int64), cells.data)
+
+    labels, ties = network.labels, entries(block.counts)
+    unknown, owners = np.full(len(ties.counts), UNKNOWN), labels[:n_first] if n_first else None
+    calls = Calls(labels, ties, unknown, origin, [*network.notes], "cell", owners, network.two_mode)
+    reading = Reading(directed=network.directed, encoding=encoding)
+    network = network_of(calls, [calls], {}, reading, egos, exclude, speller)
+    hidden = network.labels.get_indexer(speller.respell(labels))[entries(block.hidden).ends]
+    first, last = np.sort(hidden, axis=0)
+    hidden = hidden[:, (first >= 0) & (first < len(network.egos)) & (first < last)]
+    return network.hide(network.labels.to_numpy()[hidden.T])
+
+
+def _labelled(frame: pd.DataFrame, origin: str) -> pd.DataFrame:
+    """With its labels as its index, if they are in its first column."""
+    if frame.empty:
+        raise InputError(f"There are no rows or no columns in {origin}.")
+    check_no_list(list(as_labels(frame.columns)), origin)
+    first = frame.iloc[:, 0]
+    if isinstance(frame.index, pd.RangeIndex):
+        is_label = first.is_unique and has_header_word(pd.DataFrame([frame.columns[:1]]))
+        is_label |= frame.shape[1] == len(frame) + 1 and first.is_unique
+    else:
+        is_label = set(as_labels(frame.columns[1:])) == set(as_labels(first))
+    is_text = pd.to_numeric(first, errors="coerce").isna().all() and first.notna().all()
+    return frame.set_index(frame.columns[0]) if is_label or is_text else frame
+
+
+def _matched(
+    table: pd.DataFrame, rows: pd.Index, columns: pd.Index, is_one_mode: bool
+) -> tuple[pd.Index, pd.Index]:
+    """The labels, spelled alike where rows and columns are the same nodes."""
+    if len(rows) != len(columns) or set(rows) == set(columns):
+        return rows, columns
+    # Headers are often capitalised differently, and R makes X101 of 101 and A.B of A B.
+    for spell in (str.casefold, _as_in_r):
+        as_in_rows = dict(zip(rows.map(spell), rows, strict=True))
+        if len(as_in_rows) == len(rows) and set(as_in_rows) == set(columns.map(spell)):
+            return rows, columns.map(spell).map(as_in_rows)
+    numbered = [_is_numbering(rows), _is_numbering(columns)]
+    if any(numbered) and (all(numbered) or not columns.isin(rows).any()):
+        is_symmetric, is_hollow = _signs_of_one_mode(table)
+        if is_one_mode or is_symmetric or (is_hollow and all(numbered)):
+            return (rows, rows) if numbered[1] else (columns, columns)
     return rows, columns
 
 
-def _values(records: Records, rows: pd.Index, columns: pd.Index) -> tuple[np.ndarray, list[str]]:
-    n = len(rows)
-    codes, cells = pd.factorize(records.rows.iloc[:, -n:].to_numpy().ravel())
-    text = as_labels(cells)
-    numbers, codes = parse_numbers(text), codes.reshape(n, n)
-    off_diagonal = rows.to_numpy()[:, None] != columns.to_numpy()
-    is_blank = text == ""
-    unreadable = np.isnan(numbers) & ~is_blank & ~text.str.casefold().isin(MISSING_WORDS)
-    if len(faults := np.argwhere(unreadable[codes] & off_diagonal)):
-        i, j = faults[0]
+def _is_two_mode(table: pd.DataFrame, rows: pd.Index, columns: pd.Index, origin: str) -> bool:
+    (shorter, longer), n_shared = sorted(table.shape), columns.isin(rows).sum()
+    if shorter == longer:
+        if n_shared:
+            return False  # any label that is on one side only is then named in an error
+        is_unclear = any(_signs_of_one_mode(table)) or all(map(_is_numbering, (rows, columns)))
+    elif _is_numbering(columns):  # the same number on both sides means little
+        is_unclear = n_shared and longer - shorter <= max(1, longer / 10)
+    else:
+        is_unclear = n_shared > shorter / 2
+    if is_unclear:
+        stray = [*rows.difference(columns), *columns.difference(rows), *rows[rows.duplicated()]]
         raise InputError(
-            f"{records.where(i)} has {text[codes[i, j]]!r} under {columns[j]!r}; write a count "
-            "in plain digits, or NA for a pair that was not observed."
+            f"{origin} has {counted(len(rows), 'row')} and {counted(len(columns), 'column')}, "
+            f"and the labels differ at {examples(stray)}. A matrix needs a row and a column for "
+            "each node; if the columns are another kind of node, pass two_mode=True, and if they "
+            "are the rows' nodes in order, under numbers, pass two_mode=False."
         )
-    values, notes = numbers[codes], []
-    if (blanks := is_blank[codes] & off_diagonal).any():
-        means_zero = not (values[off_diagonal] == 0).any()
-        values[blanks] = 0 if means_zero else np.nan
-        meaning = "no tie, since no cell is 0" if means_zero else "unobserved; write 0 for no tie"
-        notes.append(f"Read {counted(blanks.sum(), 'blank cell')} as {meaning}.")
-    return values, notes
+    return True
+
+
+def _as_in_r(label: str) -> str:
+    return re.sub(r"^x(?=[\d.])", "", re.sub(r"\W", ".", label.casefold()))
+
+
+def _is_numbering(labels: pd.Index) -> bool:
+    """Whether they are 0, 1, … or 1, 2, … or R's V1, V2, …, which name nothing."""
+    numbers = [label.lstrip("VX") for label in labels]
+    return any(numbers == list(map(str, range(k, k + len(labels)))) for k in (0, 1))
+
+
+def _signs_of_one_mode(table: pd.DataFrame) -> tuple[bool, bool]:
+    """Whether a square table is symmetric, and whether its diagonal is empty."""
+    values = table.apply(pd.to_numeric, errors="coerce").fillna(0).to_numpy(float)
+    return np.array_equal(values, values.T), not values.diagonal().any()

@@ -4,13 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from torchlsm.data.readers.files import format_of, opened
+from torchlsm.data.readers.files import opened
 from torchlsm.data.readers.limits import check_size
 from torchlsm.errors import InputError
-
-
-def is_parquet(path: Path) -> bool:
-    return format_of(path) in (".parquet", ".pq")
 
 
 def read_parquet(path: Path, cell_unit: str = "cells") -> pd.DataFrame:
@@ -28,5 +24,9 @@ def read_parquet(path: Path, cell_unit: str = "cells") -> pd.DataFrame:
             frame = stored.read().to_pandas(integer_object_nulls=True)
         except pyarrow.ArrowException as error:
             raise InputError(f"{path.name} is not a valid Parquet file ({error}).") from error
+    for name, column in frame.items():
+        # Some programs store text as bytes.
+        if column.dtype.kind == "O" and isinstance(next(iter(column.dropna()), None), bytes):
+            frame[name] = column.astype(object).str.decode("utf-8", "backslashreplace")
     named = [name for name in frame.index.names if name is not None and name not in frame]
     return frame.reset_index(named) if named else frame

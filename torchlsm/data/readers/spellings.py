@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Callable
 
+import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
@@ -13,33 +14,89 @@ from torchlsm.errors import InputError
 _PHONE = r"\(?\+?[\s\pZ]*\p{Nd}[\p{Nd}\s\pZ()./\-‐‑–]{6,}"
 _IP_ADDRESS = r"\d{1,3}(\.\d{1,3}){3}"
 _NOT_DIALLED = r"\(0\)|\P{Nd}"
+_INTERNATIONAL = r"(?s)\(?(\+|00).*"
+_SPREADSHEET_ERROR = r"#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|#{3,})"
 _FEWEST_DIGITS = 7
+_FEWEST_WITH_CODE = 11  # a shorter number is not taken to start with a country code
 
 
-def respell(labels: pd.Index, phone_region: str | None) -> pd.Index:
-    """Full phone numbers as +393331234567, given a region; every other label unchanged."""
-    if phone_region is None:
-        return labels
-    import phonenumbers
+class Speller:
+    """Writes full phone numbers as +393331234567, given a region; other labels stay as they are.
 
-    region = phone_region.upper()
-    if region not in phonenumbers.SUPPORTED_REGIONS:
-        raise InputError(
-            f"{phone_region!r} is not a phone_region; give a country code such as 'IT' or 'GB'."
+    A number that cannot exist in the region gains a country code only from another label.
+    """
+
+    def __init__(self, phone_region: str | None) -> None:
+        self.region = phone_region and phone_region.upper()
+        self._keys: dict[str, str] = {}
+        self._written: set[str] = set()  # the keys that some label spells with a country code
+        self._doubtful: dict[str, str] = {}  # the digits of each key that is no valid number
+        self._abroad: dict[str, str] = {}  # the key of each foreign number, by its national digits
+        if self.region is not None:
+            import phonenumbers
+
+            if self.region not in phonenumbers.SUPPORTED_REGIONS:
+                raise InputError(
+                    f"{phone_region!r} is not a phone_region; give a country code such as 'IT' "
+                    "or 'GB'."
+                )
+
+    def respell(self, labels: pd.Index) -> pd.Index:
+        return self.labels(self.keys(labels))
+
+    def keys(self, labels: pd.Index) -> pd.Index:
+        """Equal for all spellings of a number."""
+        if self.region is None:
+            return labels
+        numbers = (distinct := labels.unique())[is_phone_number(distinct)]
+        has_code = matching(numbers, _INTERNATIONAL)
+        for is_written, group in ((True, numbers[has_code]), (False, numbers[~has_code])):
+            self._keys |= {one: self._key(one) for one in group if one not in self._keys}
+            self._written.update(self._keys[one] for one in group if is_written)
+        return pd.Index([self._keys.get(label, label) for label in labels], dtype=object)
+
+    def labels(self, keys: pd.Index) -> pd.Index:
+        """The label of each key, once every list that is to be matched has had its keys made."""
+        invented = {
+            key: self._abroad.get(digits.lstrip("0"), digits if key.startswith("+") else key)
+            for key, digits in self._doubtful.items()
+            if key not in self._written
+        }
+        return (
+            pd.Index([invented.get(key, key) for key in keys], dtype=object) if invented else keys
         )
 
-    def international(label: str) -> str:
-        try:
-            number = phonenumbers.parse(label, region)
-        except phonenumbers.NumberParseException:
-            return label
-        verdict = phonenumbers.is_possible_number_with_reason(number)
-        if verdict != phonenumbers.ValidationResult.IS_POSSIBLE:
-            return label
-        return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
+    def _key(self, label: str) -> str:
+        import phonenumbers
 
-    changes = {label: international(label) for label in _phone_numbers(labels.unique())}
-    return pd.Index([changes.get(label, label) for label in labels], dtype=object)
+        digits = phonenumbers.normalize_digits_only(label)
+        may_lack_plus = len(digits) >= _FEWEST_WITH_CODE and not label.startswith(("+", "0"))
+        if may_lack_plus and f"+{digits}" in self._written:
+            return f"+{digits}"
+        key, is_valid = _parsed(label, self.region)
+        if not is_valid and may_lack_plus and (foreign := _parsed(f"+{digits}", None))[1]:
+            key, is_valid = foreign
+        key = key or label
+        if not is_valid:
+            self._doubtful[key] = min(digits, self._doubtful.get(key, digits))
+        elif not key.startswith(f"+{phonenumbers.country_code_for_region(str(self.region))}"):
+            self._abroad[str(phonenumbers.parse(key).national_number)] = key
+        return key
+
+
+def _parsed(label: str, region: str | None) -> tuple[str, bool]:
+    """The number in full, or nothing if its length is impossible; and whether it is valid."""
+    import phonenumbers
+
+    try:
+        number = phonenumbers.parse(label, region)
+    except phonenumbers.NumberParseException:
+        return "", False
+    verdict = phonenumbers.is_possible_number_with_reason(number)
+    if verdict != phonenumbers.ValidationResult.IS_POSSIBLE:
+        return "", False
+    full = phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
+    return full, phonenumbers.is_valid_number(number)
 
 
 def check_intact(labels: pd.Index, origin_of: Callable[[str], str] | None = None) -> None:
@@ -53,6 +110,11 @@ def check_intact(labels: pd.Index, origin_of: Callable[[str], str] | None = None
             f"A spreadsheet has destroyed the digits of {examples(rounded)}{where(rounded)}; "
             "export the data again with the numbers formatted as text."
         )
+    if len(lost := labels[matching(labels, _SPREADSHEET_ERROR)]):
+        raise InputError(
+            f"A spreadsheet has put its error {lost[0]!r} in place of a label{where(lost)}; "
+            f"restore the label, or leave out those rows with exclude=[{lost[0]!r}]."
+        )
     if len(broken := labels[matching(labels, r"(?s).*\n.*")]):
         raise InputError(
             f"The label {broken[0][:40]!r}{where(broken)} runs over several lines; "
@@ -62,14 +124,21 @@ def check_intact(labels: pd.Index, origin_of: Callable[[str], str] | None = None
 
 def check_one_spelling(labels: pd.Index) -> None:
     """Refuse distinct labels that look like one phone number written in several ways."""
-    numbers = _phone_numbers(labels)
+    numbers = labels[is_phone_number(labels)]
     dialled = pc.utf8_ltrim(pc.replace_substring_regex(as_arrow(numbers), _NOT_DIALLED, ""), "0")
-    is_international = matching(numbers, r"(?s)\(?(\+|00).*")
+    is_international = matching(numbers, _INTERNATIONAL)
     digits, national = dialled, dialled.filter(~is_international)
+    lengths = np.asarray(pc.utf8_length(dialled))
+    # Exports drop the plus. Among many ids some end in others by chance, so these are verified.
+    may_lack_plus = ~is_international & (lengths >= _FEWEST_WITH_CODE)
+    may_lack_plus &= lengths > lengths[~is_international].min(initial=99)
     # The region is unknown, so try each length of country code against the national numbers.
-    for code_length in (3, 2, 1) if is_international.any() else ():
+    for code_length in (3, 2, 1) if (is_international | may_lack_plus).any() else ():
         rest = pc.utf8_ltrim(pc.utf8_slice_codeunits(dialled, code_length), "0")
-        digits = pc.if_else(pc.and_(is_international, pc.is_in(rest, national)), rest, digits)
+        is_known = np.array(pc.is_in(rest, national))
+        for k in np.flatnonzero(is_known & may_lack_plus):
+            is_known[k] = _has_code(dialled[k].as_py(), code_length)
+        digits = pc.if_else(is_known & (is_international | may_lack_plus), rest, digits)
     distinct, n_spellings = pc.value_counts(digits).flatten()
     repeated = distinct.filter(pc.greater(n_spellings, 1)).to_pylist()
     if clashes := [number for number in repeated if len(number) >= _FEWEST_DIGITS]:
@@ -94,5 +163,13 @@ def lookalike_notes(labels: pd.Index) -> list[str]:
     return [f"{note}: {examples(alike, 4)}."]
 
 
-def _phone_numbers(labels: pd.Index) -> pd.Index:
-    return labels[matching(labels, _PHONE) & ~matching(labels, _IP_ADDRESS)]
+def is_phone_number(labels: pd.Index) -> np.ndarray:
+    return matching(labels, _PHONE) & ~matching(labels, _IP_ADDRESS)
+
+
+def _has_code(digits: str, code_length: int) -> bool:
+    """Whether it is a valid number whose country code has this length."""
+    from phonenumbers import COUNTRY_CODE_TO_REGION_CODE
+
+    code = int(digits[:code_length])
+    return code in COUNTRY_CODE_TO_REGION_CODE and _parsed(f"+{digits}", None)[1]
