@@ -96,3 +96,43 @@ def test_a_matrix(case, kind):
     TABLES[kind](matrix.reset_index(names="node"), path := case.folder / f"ties.{kind}")
     net = read_matrix(path, case.directed)
     assert (net.egos, ties(net)) == (tuple(rows), case.ties)
+
+
+@pytest.mark.parametrize("kind", ["gml", "net"])
+def test_a_graph_file_with_numbered_nodes(case, kind):
+    graph = nx.MultiDiGraph() if case.directed else nx.MultiGraph()
+    graph.add_edges_from(case.shuffled(case.calls))
+    (nx.write_gml if kind == "gml" else nx.write_pajek)(graph, path := case.folder / f"g.{kind}")
+    net = read_edges(path, case.egos, directed=case.directed)
+    assert (net.egos, ties(net)) == (tuple(case.egos), case.ties)
+
+
+@pytest.mark.parametrize("layout", ["snap", "konect", "networkx", "market"])
+def test_a_list_of_numbers(case, layout):
+    number = {node: k for k, node in enumerate(case.shuffled(case.nodes), 1)}
+    rows = [(number[a], number[b], count) for (a, b), count in case.ties.items()]
+    n, way = len(number), "general" if case.directed else "symmetric"
+    top, row = {
+        "snap": ("# Calls, by week\n# FromNodeId\tToNodeId\tweight\n", "{}\t{}\t{}\n"),
+        "konect": (f"% {'a' * case.directed}sym positive\n% {len(rows)} {n} {n}\n", "{} {} {} \n"),
+        "networkx": ("", "{} {} {{'weight': {}}}\n"),
+        "market": (
+            f"%%MatrixMarket matrix coordinate integer {way}\n{n} {n} {len(rows)}\n",
+            "{} {} {}\n",
+        ),
+    }[layout]
+    (path := case.folder / "ties.txt").write_text(top + "".join(row.format(*one) for one in rows))
+    net = read_edges(path, count=2 if layout == "konect" else "weight", directed=case.directed)
+    order = tuple if case.directed else sorted
+    assert ties(net) == {tuple(order((str(a), str(b)))): count for a, b, count in rows}
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_a_two_mode_table(case, kind):
+    labels, (n, m) = case.shuffled(LABELS), case.rng.integers(2, 8, size=2)
+    counts = case.rng.poisson(0.8, (n, m))
+    table = pd.DataFrame(counts, pd.Index(labels[:n], name="node"), labels[-m:])
+    TABLES[kind](table.reset_index(), path := case.folder / f"ties.{kind}")
+    net = read_matrix(path, two_mode=True)
+    assert (net.egos, net.alters) == (tuple(labels[:n]), tuple(labels[-m:]))
+    assert (net.two_mode, net.X.toarray().tolist()) == (True, counts.tolist())

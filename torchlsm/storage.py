@@ -136,5 +136,5 @@ def _unpack_network(packed: dict[str, Any]) -> EgoNetwork:
         return matrix
 
     blocks = {name: Ties(*map(unpack, parts)) for name, parts in packed["blocks"].items()}
-    labels = {name: tuple(packed[name]) for name in ("egos", "alters", "notes")}
-    return EgoNetwork(blocks=blocks, directed=packed["directed"], **labels)
+    egos, alters, notes = (tuple(packed[name]) for name in ("egos", "alters", "notes"))
+    return EgoNetwork(egos, alters, blocks, packed["directed"], notes)

@@ -29,6 +29,8 @@ def as_labels(values: Any) -> pd.Index:
 
 
 def _as_label(text: str) -> str:
+    if text.isascii() and text.isalnum():
+        return text  # as most are
     if not text.isascii():  # spellings that no reader could tell apart
         text = unicodedata.normalize("NFC", text).replace("\xa0", " ").strip(_PADDING)
     text = text.strip()

@@ -49,8 +49,9 @@ class Events(NamedTuple):
 
     def take(self, index: np.ndarray) -> Self:
         """The calls at these positions, or under this mask."""
+        index = np.flatnonzero(index) if index.dtype == bool else index  # faster than a mask
         return self._replace(
-            ends=self.ends[:, index],
+            ends=self.ends.take(index, axis=1),
             counts=self.counts[index],
             times=None if self.times is None else self.times[index],
             kinds=None if self.kinds is None else self.kinds[index],

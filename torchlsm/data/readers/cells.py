@@ -22,7 +22,9 @@ SPACES = r"\s+"
 _SPELLED = {r"\t": "\t", "tab": "\t", " ": SPACES, r"\s": SPACES, "space": SPACES}
 _SAMPLE_LINES = 200
 # A comment or a ruled line, but not #7 or #N/A. An odd quote would be the end of a long cell.
-_COMMENT = re.compile(r'\n([#%]+(?:[ =-](?:[^"\n]|"[^"\n]*")*)?|[-=_*]{4}[-=_*+|,; \t]*)(?![^\n])')
+_COMMENT = re.compile(
+    r'\n([#%]+(?:[ =-](?:[^"\n]|"[^"\n]*")*)?|[-=_*]{4}[-=_*+|,; \t]*|```\w*)(?![^\n])'
+)
 # Above a list of numbers, a comment needs no space after its mark.
 _TIGHT_COMMENTS = re.compile(r"(?:\n(?:[#%](?:[^\d,;|\t\n].*)?)?)+(?=\n *\d)")
 _KONECT = re.compile(r"% *(sym|asym|bip) ")

@@ -148,14 +148,16 @@ def _first_two_columns(records: Records, reading: Reading) -> list[int]:
     explained = {records.position(one) for one in given if one not in (None, NO_COLUMN)}
     rivals = [one for one in rest if one.may_hold_people and one.position not in explained]
     if len(records.rows) and (
-        why := _against_ends(records, first, second, bool(rest))
+        why := _against_ends(records, reading, first, second, bool(rest))
         or _for_rivals(first, second, rivals, not all(map(str.isdecimal, records.names)))
     ):
         raise _doubt(records, why)
     return [start, start + 1]
 
 
-def _against_ends(records: Records, first: _Column, second: _Column, is_wide: bool) -> str | None:
+def _against_ends(
+    records: Records, reading: Reading, first: _Column, second: _Column, is_wide: bool
+) -> str | None:
     """Any reason why these two columns cannot be the ends."""
     for end in (first, second):
         if end.kind in _NOT_PEOPLE:
@@ -173,7 +175,7 @@ def _against_ends(records: Records, first: _Column, second: _Column, is_wide: bo
     is_unlike = not _kinds(first.cells).keys() & _kinds(second.cells).keys()
     if is_unlike and (is_wide or is_lookup or not all(map(str.isdecimal, records.names))):
         return f"{first.title} and {second.title} hold different kinds of label"
-    if records.split_at_spaces and first.kind == "words" and is_lookup:
+    if records.split_at_spaces and not reading.separator and first.kind == "words" and is_lookup:
         return "each line may be one name; if spaces divide the ends, give the separator option"
     return None
 
@@ -197,7 +199,8 @@ def _for_rivals(
             is_few = len(rival.labels) <= 2 < max(len(first.labels), len(second.labels))
             is_rival = closest > shared * (0.5 if first.is_key else 2) and not is_few
         else:
-            is_rival = is_alike and (closest > 0 or first.is_key or "1" not in rival.labels)
+            is_small = "1" in rival.labels or max(map(len, rival.labels)) == 1
+            is_rival = is_alike and (closest > 0 or first.is_key or not is_small)
         if is_rival:
             return f"{rival.title} could hold people too"
     for one, other in combinations(rivals, 2):

@@ -80,13 +80,11 @@ def calls_in_graph_file(path: Path, origin: str, reading: Reading) -> Calls:
     )
 
 
-def read_matrix_market(path: Path, origin: str) -> tuple[sparse.coo_array, bool]:
+def read_matrix_market(path: Path, origin: str, encoding: str) -> tuple[sparse.coo_array, bool]:
     """The entries, and whether the file says that they are symmetric."""
     from scipy.io import mminfo, mmread
 
-    with opened(path) as file:
-        count_lines(file, origin, "bytes")
-        content = file.read().removeprefix(b"\xef\xbb\xbf")
+    content = read_text(path, origin, encoding)[0].encode()
     try:
         n_rows, n_columns, n_entries, _, field, symmetry = mminfo(io.BytesIO(content))
         check_size(origin, max(n_rows, n_columns, n_entries), "rows")
@@ -101,7 +99,7 @@ def read_matrix_market(path: Path, origin: str) -> tuple[sparse.coo_array, bool]
 
 def calls_in_matrix_market(path: Path, origin: str, reading: Reading) -> Calls:
     """Nodes are numbered from 1, as in the file. An entry's value is its ``weight``."""
-    entries, is_symmetric = read_matrix_market(path, origin)
+    entries, is_symmetric = read_matrix_market(path, origin, reading.encoding)
     if reading.time or reading.layer is not None or reading.count not in (None, "weight"):
         raise InputError(f"The entries of {origin} have only a weight; pass count='weight'.")
     if is_symmetric and reading.directed:
@@ -214,7 +212,7 @@ def _read_pajek(text: str, origin: str, directed: bool) -> Any:
             graph.graph["n_first_mode"] = int(sizes[1]) if sizes[1:] else 0
             numbered = [f"*vertices {len(graph)}", *(f"{node} {node}" for node in graph)]
             for number, quoted, bare in re.findall(
-                r'(?m)^\s*(\d+)[ \t]+(?:"(.*?)"|(\S+))', "\n".join(lines)
+                r'(?m)^\s*(\d+)[ \t]+(?:"(.*?)"(?!\S)|(\S+))', "\n".join(lines)
             ):
                 graph.nodes[number]["label"] = quoted or bare
         elif numbered and (

@@ -57,7 +57,7 @@ def read_matrix(
         path = local_path(data)
         origin, kind = path.name, format_of(path, encoding)
         if kind == ".mtx":
-            network = _of_matrix_market(path, directed, two_mode)
+            network = _of_matrix_market(path, encoding, directed, two_mode)
         else:
             if kind in PARQUET:
                 table = _labelled(read_parquet(path, "matrix cells"), origin)
@@ -81,8 +81,10 @@ def _of_counts(counts: Any, origin: str, directed: bool | None, two_mode: bool) 
     return EgoNetwork.from_matrices(None, counts)
 
 
-def _of_matrix_market(path: Path, directed: bool | None, two_mode: bool | None) -> EgoNetwork:
-    entries, is_symmetric = read_matrix_market(path, path.name)
+def _of_matrix_market(
+    path: Path, encoding: str, directed: bool | None, two_mode: bool | None
+) -> EgoNetwork:
+    entries, is_symmetric = read_matrix_market(path, path.name, encoding)
     rows, columns = (as_labels(range(1, size + 1)) for size in entries.shape)
     two_mode = len(rows) != len(columns) if two_mode is None else two_mode
     directed = False if is_symmetric and directed is None else directed

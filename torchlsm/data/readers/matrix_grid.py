@@ -108,6 +108,14 @@ def _labels(records: Records, two_mode: bool | None) -> tuple[pd.Index, pd.Index
         raise InputError(f"{records.where(-1)} holds totals; delete them, and any column of them.")
     if names and plain_name(names[-1]) in _TOTALS:
         raise InputError(f"The last column of {records.origin} holds totals; delete it.")
+    if n > 1 and _is_value(first).all():
+        for k in np.flatnonzero(~_is_value(as_labels(records.rows.iloc[0])))[:1]:
+            column = as_labels(records.rows.iloc[:, k])
+            if column.is_unique and not _is_value(column).any():
+                raise InputError(
+                    f"In {records.origin}, {records.describe(k)} holds text; if these are the "
+                    "labels, make it the first column, and if not, delete it."
+                )
     has_row_labels = _has_row_labels(records, first, two_mode)
     n_columns = width - has_row_labels
     names = names[:-1] if names and not names[-1] else names[has_row_labels:]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from torchlsm.data.labels import as_labels, matching
+from torchlsm.data.readers.headers import shape_of
 from torchlsm.data.readers.spellings import is_phone_number
 from torchlsm.errors import InputError
 
@@ -62,7 +63,8 @@ def _evident_lists(labels: pd.Index, origin: str) -> dict[int, list[str]]:
         elif len(cell) > 1 and "\n" not in label:
             # Rossi, Anna is one person even if some other Anna has calls.
             is_name = len(cell) == 2 and "," in label
-            is_list = n_known == 2 if is_name else len(cell) > 2 or n_known or repeated & {*cell}
+            is_even = len(cell) > 2 and len(set(map(shape_of, cell))) == 1
+            is_list = n_known == 2 if is_name else is_even or n_known or repeated & {*cell}
             if rest != label or is_list:
                 raise InputError(
                     f"The cell {label[:60]!r} in {origin} seems to list several people; name the "

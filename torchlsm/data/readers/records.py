@@ -68,13 +68,10 @@ class Records:
         origins = (
             [f"sheet {name!r} of {origin}" for name in sheets] if len(sheets) > 1 else [origin]
         )
-        tables = [
+        return [
             cls._in_grid(grid, reading.header, names_ends, own_origin)
             for grid, own_origin in zip(sheets.values(), origins, strict=True)
         ]
-        return (
-            [replace(one, split_at_spaces=False) for one in tables] if reading.separator else tables
-        )
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame, origin: str) -> Self:
@@ -105,7 +102,7 @@ class Records:
             )
         ):
             table = cls.below(cells, start, False, origin, notes).without_footer()
-            return replace(table, names=names)
+            return replace(table, names=names, declared=grid.declared)
         if header is None and not has_header:
             table.notes.append(
                 f"Row {cells.index[start]} of {origin} was read as data; "
@@ -204,7 +201,12 @@ class Records:
             )
 
     def check_width(self) -> None:
-        """Refuse cells to the right of the header: the sign of a row that has slipped."""
+        """Refuse rows that have slipped from under their header."""
+        if self.split_at_spaces and len(self.rows) and not any(self.rows.iloc[:, -1]):
+            raise InputError(
+                f"The header of {self.origin} has more words than its rows have cells; write each "
+                "column's name as one word."
+            )
         width = max((k + 1 for k, name in enumerate(self.names) if name), default=0)
         beyond = (self.rows.iloc[:, width:] != "").any(axis=1) if width else np.zeros(0, bool)
         if beyond.any():
@@ -229,7 +231,7 @@ def _without_empty_columns(cells: pd.DataFrame) -> pd.DataFrame:
 def _coded(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     if column.dtype == object and isinstance(next(iter(column), None), list | tuple | np.ndarray):
         column = column.map(lambda people: "; ".join(as_labels(people)), na_action="ignore")
-    codes, values = pd.factorize(column.values)
+    codes, values = pd.factorize(column.to_numpy() if column.dtype == object else column.array)
     if codes.min(initial=0) >= 0:
         return codes, as_labels(values)
     return codes + 1, as_labels(values).insert(0, "")  # a missing value has the code -1

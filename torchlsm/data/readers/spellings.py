@@ -151,14 +151,14 @@ def check_one_spelling(labels: pd.Index) -> None:
 
 def lookalike_notes(labels: pd.Index) -> list[str]:
     """A warning about labels that a reader would take for the same."""
-    folded = [
-        "".join(unicodedata.normalize("NFKC", label).casefold().split())
-        for label in labels.tolist()
-    ]
-    if len(set(folded)) == len(folded):
-        return []
-    forms = pd.Series(folded, labels)
+    is_plain = matching(labels, "[a-z0-9+@._-]*")  # most are, and need no folding
+    rest = labels[~is_plain]
+    folded = ["".join(unicodedata.normalize("NFKC", label).casefold().split()) for label in rest]
+    plain = labels[is_plain & labels.isin(folded)]
+    forms = pd.Series([*folded, *plain], rest.append(plain), object)
     alike = forms[forms.duplicated(keep=False)].sort_values(kind="stable").index
+    if alike.empty:
+        return []
     note = "Labels that differ only in case or spacing were kept as different nodes"
     return [f"{note}: {examples(alike, 4)}."]
 
