@@ -239,6 +239,8 @@ def test_every_option_of_read_edges_has_a_flag():
         ("again with restarts=30, and", "again with --restarts 30, and"),
         ("help: calibrate=Calibration(draws=...).", "help: --posterior-draws 4000."),
         ("calls; use read_matrix.", "calls; add --matrix."),
+        ("pass day_first=True or day_first=False, or", "pass --day-first or --no-day-first, or"),
+        ("Skipped 'a count=3 b'; the time option", "Skipped 'a count=3 b'; the --time option"),
         ("Skipped 'x=True' and the header.", "Skipped 'x=True' and the header."),
     ],
 )
@@ -246,13 +248,45 @@ def test_messages_name_flags(message, respelled):
     assert as_flags(message) == as_flags(respelled) == respelled
 
 
-def test_help_imports_nothing_slow():
-    command = [sys.executable, "-X", "importtime", "-m", "torchlsm", "fit", "--help"]
+def output_and_imports(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "torchlsm", *arguments.split()]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "--filter-degree" in result.stdout
-    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    return result.stdout, {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+
+
+def test_help_imports_nothing_slow():
+    output, imported = output_and_imports("fit --help")
+    assert "--filter-degree" in output
     assert "typer" in imported
     assert not imported & {"torch", "numpy", "pandas", "matplotlib"}
+
+
+def test_inspect_shows_what_fit_would_read_without_torch(folder):
+    Path("a.toml").write_text("[read]\nego_column='from'\ncount='calls'\n[fit]\ndim=3")
+    before = set(folder.iterdir())
+    output, imported = output_and_imports(
+        "inspect calls.csv --config a.toml --egos egos.csv --filter-degree 2"
+    )
+    assert output.splitlines()[:2] == ["Egos: 4 ('007', '=1+1', 'c', 'd')", "Alters: 2 ('x', 'y')"]
+    assert "  '007' -- '=1+1'  2\n" in output
+    assert "with the ends in column 'from' and column 'to'" in output
+    assert imported & {"torch", "pandas", "matplotlib"} == {"pandas"}
+    assert set(folder.iterdir()) == before
+    Path("a.toml").write_text("[read]\ndirected='no'")
+    assert "cannot be 'no'" in torchlsm("inspect calls.csv --config a.toml").stderr
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_window_of_time_is_fitted():
+    header, *rows = CALLS.splitlines()
+    dated = [f"{row},{day:02}/03/2024,sms" for day, row in enumerate(rows, 1)]
+    Path("dated.csv").write_text("\n".join([f"{header},when,kind", *dated]))
+    Path("a.toml").write_text("[read]\ntime='when'\nuntil=2024-03-07")
+    arguments = f"fit dated.csv --egos egos.csv --config a.toml --layer kind --out out {QUICK}"
+    assert "pass --day-first or --no-day-first" in torchlsm(arguments).stderr
+    assert "fitted whole" in torchlsm(f"{arguments} --day-first").output
+    assert lsm.load("out/fit.lsm").network.alters == ("x", "y")
+    assert "2024-03-07" in Path("out/report.html").read_text("utf-8")
 
 
 def test_the_papers_analysis_fits_y_alone_and_then_aligns_the_joint_fit(monkeypatch):

@@ -56,7 +56,7 @@ def test_an_error_cell_is_never_taken_for_no_tie(save, tmp_path):
     rows = [None, "A", "B", "C"], ["A", None, 1, None], ["B", 1, None, None]
     net = read_matrix(save(*rows, ["C", "#N/A", None, None]))
     assert np.argwhere(net.blocks["ego"].hidden.toarray()).tolist() == [[2, 0]]
-    with pytest.raises(InputError, match="Row 4 .* '#REF!' under 'A'"):
+    with pytest.raises(InputError, match=r"Row 4 .* '#REF!' under 'A'"):
         read_matrix(path := save(*rows, ["C", "#REF!", None, None]))
     assert "'#REF!' under 'A'" in inspect(path, {"matrix": True}, tmp_path).stderr
 

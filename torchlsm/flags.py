@@ -10,6 +10,7 @@ _OPTION = (
     "|list_separator|time|since|until|day_first|time_format|time_zone|layer"
 )
 QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_USERS_TEXT = re.compile(rf"(?<= )({QUOTED})(?!\w)")  # stays as it is
 _ASSIGNED = re.compile(rf"(?<= )({_OPTION})=\[?(True|False|\d+|{QUOTED})\]?")
 # "the encoding option", "the source and target options", "the source and the target option"
 _NAMED = re.compile(rf"(?<= )({_OPTION})(?=(?: and (?:the )?\w+)? options?\b)")
@@ -24,6 +25,11 @@ _FUNCTIONS = {
 
 def as_flags(message: str) -> str:
     """``exclude=['9']`` becomes ``--exclude 9``, and the ``header`` option ``--header``."""
+    pieces = _USERS_TEXT.split(message)
+    return "".join(piece if k % 2 else _respelled(piece) for k, piece in enumerate(pieces))
+
+
+def _respelled(message: str) -> str:
     message = _ASSIGNED.sub(lambda found: _assignment(*found.groups()), message)
     for names in (_NAMED, _BARE):
         message = names.sub(lambda found: _flag(found[1]), message)

@@ -4,10 +4,7 @@ import re
 import unicodedata
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from torchlsm.errors import InputError
 
@@ -38,23 +35,6 @@ def _as_label(text: str) -> str:
         text = quoted[1]
     whole = _WHOLE_FLOAT.fullmatch(text) if "." in text or "," in text else None
     return whole[1] if whole else text
-
-
-def as_arrow(labels: pd.Index) -> pa.Array:
-    """For text operations on a million labels, which are several times faster in Arrow."""
-    return pa.array(labels, pa.large_string())
-
-
-def matching(labels: pd.Index, pattern: str) -> np.ndarray:
-    """Which labels match the whole of a pattern in RE2 syntax."""
-    return np.asarray(pc.match_substring_regex(as_arrow(labels), f"^(?:{pattern})$"))
-
-
-def numbered(labels: pd.Index, sort: bool) -> tuple[np.ndarray, pd.Index]:
-    """A code for each label, and the label of each code."""
-    codes, distinct = pd.arrays.ArrowExtensionArray(as_arrow(labels)).factorize()
-    order = distinct.argsort() if sort else np.arange(len(distinct))
-    return order.argsort()[codes], pd.Index(distinct[order].to_numpy(object), dtype=object)
 
 
 def distinct_labels(values: Any, where: str) -> pd.Index:

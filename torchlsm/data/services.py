@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from torchlsm.data.labels import matching
+from torchlsm.data.arrow_labels import matching
 from torchlsm.data.network import EgoNetwork
 
 _PLACEHOLDER = (

@@ -28,6 +28,7 @@ from torchlsm.data.wording import counted
 from torchlsm.errors import InputError
 
 WITHHELD = ""  # the label of a blank end
+_SAMPLE_LABELS = 1000  # enough to show what a label looks like
 
 
 @dataclass(frozen=True)
@@ -163,14 +164,20 @@ def _without_remarks(
     remarks = np.zeros(len(gaps), bool)
     if gaps.any() and not gaps.all():
         codes, text = columns[0]
-        shapes = set(map(shape_of, text[pd.unique(codes[~gaps])[:1000]]))
+        shapes = "".join(map(shape_of, text[pd.unique(codes[~gaps])[:_SAMPLE_LABELS]]))
+        has_spaces, has_letters = " " in shapes, any(map(str.isalpha, shapes))
         cells = records.rows[gaps].astype(object).fillna("").to_numpy()
-        for row, filled in zip(np.flatnonzero(gaps), cells != "", strict=True):
-            if filled.sum() <= 1:
-                word = "".join(map(str, records.rows.iloc[row][filled]))
-                is_unlike = " " in word and all(" " not in shape for shape in shapes)
-                is_unlike |= word.isalpha() and not any(map(str.isalpha, "".join(shapes)))
-                remarks[row] = not word or is_remark(word) or is_unlike
+        filled = cells != ""
+        is_lone = filled.sum(axis=1) <= 1
+        lone, words = as_labels(cells[is_lone, filled[is_lone].argmax(axis=1)]).factorize()
+        is_aside = [
+            not word
+            or is_remark(word)
+            or (" " in word and not has_spaces)
+            or (word.isalpha() and not has_letters)
+            for word in words
+        ]
+        remarks[np.flatnonzero(gaps)[is_lone]] = np.array(is_aside, bool)[lone]
     if not remarks.any():
         return records, columns
     notes = records.notes + skipped_notes(records.rows[remarks], "with no call", records.origin)

@@ -55,7 +55,7 @@ def _is_header(grid: pd.DataFrame) -> bool:
     """Whether the first row holds labels, which may be numbers."""
     top, (n_rows, n_columns) = as_labels(grid.iloc[0]), grid.shape
     is_value, corner, rest = _is_value(top), top[0], top[1:]
-    if not corner or (~is_value[1:] & (rest != "")).mean() > 0.5:
+    if not corner or (~is_value[1:] & (rest != "")).sum() > len(rest) / 2:
         return True
     if is_value[0]:  # only a header makes a square table taller than wide
         return n_rows == n_columns + 1 and top.is_unique and set(top) != {"0", "1"}
