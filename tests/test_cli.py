@@ -175,6 +175,18 @@ def test_no_output_of_a_pseudonymised_run_holds_a_label():
     assert fit.model.terms[0].table.loc[key["SECRET_b"], key["SECRET_silent"]] == 5
 
 
+@pytest.mark.usefixtures("no_figures")
+def test_a_line_named_only_by_its_file_gets_a_pseudonym_too():
+    for line in "abcd":
+        Path(f"SECRET_{line}.csv").write_text("other,kind\nSECRET_x,SECRET_a\nSECRET_y,sms\n")
+    files = " ".join(path.name for path in Path().glob("SECRET_*"))
+    result = torchlsm(
+        f"fit {files} --ego-from-file-name --layer kind --pseudonymise key.csv --out out {QUICK}"
+    )
+    assert result.exit_code == 0
+    assert "SECRET_" not in result.output + Path("out/report.html").read_text("utf-8")
+
+
 def test_an_error_in_a_pseudonymised_run_names_the_real_label():
     result = torchlsm("fit calls.csv --nodes nodes.csv --homophily gang --pseudonymise key --out o")
     assert any(f"node {label!r}" in result.stderr for label in "9xyz")

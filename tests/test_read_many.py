@@ -91,6 +91,17 @@ def test_without_directions_double_counting_is_noted(write, text):
     assert "--direction option" in as_flags(net.notes[1])
 
 
+def test_each_file_is_the_log_of_the_line_in_its_name(write):
+    paths = write(
+        CDR_3331234567_May="Phone,Type\n+39 333 999 9999,Outgoing\n112,Incoming\n",
+        CDR_3339999999_May="Type,Phone\nIncoming,333 1234567\n",
+    )
+    net = read_edges(paths, ego_from_file_name=True, phone_region="IT", directed=True)
+    first, second = net.egos
+    assert (first, second) == ("+393331234567", "+393339999999")
+    assert ties(net) == {(first, second): 1, ("112", first): 1}
+
+
 def test_every_sheet_of_calls_is_read_and_the_others_are_named(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "taps.xlsx") as book:
         for name, columns in {

@@ -18,5 +18,7 @@ def matching(labels: pd.Index, pattern: str) -> np.ndarray:
 def numbered(labels: pd.Index, sort: bool) -> tuple[np.ndarray, pd.Index]:
     """A code for each label, and the label of each code."""
     codes, distinct = pd.arrays.ArrowExtensionArray(as_arrow(labels)).factorize()
-    order = distinct.argsort() if sort else np.arange(len(distinct))
-    return order.argsort()[codes], pd.Index(distinct[order].to_numpy(object), dtype=object)
+    if sort:
+        order = distinct.argsort()
+        codes, distinct = order.argsort()[codes], distinct[order]
+    return codes, pd.Index(distinct.to_numpy(object), dtype=object)

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from torchlsm.data.arrow_labels import numbered
 from torchlsm.data.labels import as_labels
 from torchlsm.data.readers.cells import SPACES, Grid, read_cells, read_sheets
 from torchlsm.data.readers.column_names import plain_name
@@ -231,6 +232,9 @@ def _without_empty_columns(cells: pd.DataFrame) -> pd.DataFrame:
 def _coded(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     if column.dtype == object and isinstance(next(iter(column), None), list | tuple | np.ndarray):
         column = column.map(lambda people: "; ".join(as_labels(people)), na_action="ignore")
+    if column.dtype == object and pd.api.types.infer_dtype(column, skipna=False) == "string":
+        codes, values = numbered(column, sort=False)
+        return codes, as_labels(values)
     codes, values = pd.factorize(column.to_numpy() if column.dtype == object else column.array)
     if codes.min(initial=0) >= 0:
         return codes, as_labels(values)
