@@ -15,6 +15,7 @@ from torchlsm.data.counts import as_counts
 from torchlsm.data.graphs import edges_of
 from torchlsm.data.labels import as_labels, distinct_labels
 from torchlsm.data.readers.calls import Calls, apart_from, undirected_error, with_times_and_kinds
+from torchlsm.data.readers.column_names import plain_name
 from torchlsm.data.readers.directions import UNKNOWN
 from torchlsm.data.readers.files import count_lines, format_of, opened, read_text
 from torchlsm.data.readers.limits import check_size
@@ -62,7 +63,12 @@ def calls_in_graph_file(path: Path, origin: str, reading: Reading) -> Calls:
             notes.append(f"Each edge counts once; to use its weight, pass count={name!r}.")
     if kind in (".gexf", ".net", ".paj"):
         defaults.setdefault("weight", 1)
-    events = edges_of(graph, None if reading.count is None else str(reading.count), origin)
+    count = None if reading.count is None else str(reading.count)
+    if count is not None and count not in names:  # then in any letter case, as with columns
+        count = next(
+            (one for one in [*names, *defaults] if plain_name(one) == plain_name(count)), count
+        )
+    events = edges_of(graph, count, origin)
     labels = _labels(graph, origin, notes)
     calls = Calls(labels, events, np.full(len(attributes), UNKNOWN), origin, notes, "edge")
     if n_first := graph.graph.get("n_first_mode"):

@@ -23,6 +23,8 @@ _TOTALS = {"total", "totals", "grandtotal", "sum"}
 def read_grid(path: Path, reading: Reading) -> tuple[pd.DataFrame, list[str]]:
     """The counts under their labels, with NaN for unobserved pairs; and notes."""
     grid = read_cells(path, reading.encoding, reading.separator, "matrix cells")
+    if grid.declared:
+        raise InputError(f"{path.name} is a KONECT list of edges, not a matrix; use read_edges.")
     records = _records(grid, path.name, reading.header)
     trimmed = records.without_footer()
     footer = records.rows[len(trimmed.rows) :]
