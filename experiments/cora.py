@@ -1,8 +1,5 @@
 """A two-layer GCN on Cora, trained through torchlsm and as a VGAE, on seen and on unseen nodes."""
 
-import argparse
-import itertools
-
 import numpy as np
 import pandas as pd
 import torch
@@ -85,7 +82,9 @@ def vgae(encoder, inputs, dim):
     def loss():
         mean, log_variance = encoder(*inputs)
         z = mean + torch.randn_like(mean) * (log_variance / 2).exp()
-        tied, untied = (z[ends].prod(0).sum(1) for ends in (ties, torch.randint(n, (2, 2 * ties.shape[1]))))
+        tied, untied = (
+            z[ends].prod(0).sum(1) for ends in (ties, torch.randint(n, (2, 2 * ties.shape[1])))
+        )
         kl = (mean.square() + log_variance.exp() - log_variance - 1).sum(1).mean() / 2
         return F.softplus(-tied).mean() + F.softplus(untied).mean() + kl / n
 
@@ -114,7 +113,9 @@ def by_elbo(encoder, inputs, dim, means=True, **options):
     n, (source, target) = len(inputs[1]), inputs[2].numpy()
     ties = sparse.csr_array((np.ones(len(source)), (source, target)), (n, n))
     network = lsm.EgoNetwork.from_matrices(ties + ties.T)
-    model = lsm.LatentSpaceModel(network, dim, encoder=Means(encoder) if means else encoder, features=inputs, **options).float()
+    model = lsm.LatentSpaceModel(
+        network, dim, encoder=Means(encoder) if means else encoder, features=inputs, **options
+    ).float()
     train(lambda: -model.elbo(), model)
     return lsm.Decoder(geometry=model.geometry).logits
 

@@ -11,6 +11,7 @@ from scipy import sparse
 from torchlsm.analysis.answers import Answers
 from torchlsm.archive import write_archive
 from torchlsm.data.network import EgoNetwork, Ties
+from torchlsm.data.ties import Events
 from torchlsm.distributed import digest
 from torchlsm.errors import InputError
 from torchlsm.inference.plan import Plan
@@ -157,7 +158,10 @@ def _pack_network(network: EgoNetwork) -> dict[str, Any]:
     blocks = network.blocks.items()
     packed = {name: [pack(ties.counts), pack(ties.hidden)] for name, ties in blocks}
     plain = ("egos", "alters", "directed", "notes")
-    return {name: getattr(network, name) for name in plain} | {"blocks": packed}
+    return {name: getattr(network, name) for name in plain} | {
+        "blocks": packed,
+        "events": network.events and network.events._asdict(),
+    }
 
 
 def _unpack_network(packed: dict[str, Any]) -> EgoNetwork:
@@ -167,5 +171,7 @@ def _unpack_network(packed: dict[str, Any]) -> EgoNetwork:
         return matrix
 
     blocks = {name: Ties(*map(unpack, parts)) for name, parts in packed["blocks"].items()}
-    labels: dict[str, Any] = {name: tuple(packed[name]) for name in ("egos", "alters", "notes")}
-    return EgoNetwork(blocks=blocks, directed=packed["directed"], **labels)
+    events = packed.get("events")
+    events = events and Events(**events | {"layers": tuple(events["layers"])})
+    egos, alters, notes = (tuple(packed[name]) for name in ("egos", "alters", "notes"))
+    return EgoNetwork(egos, alters, blocks, packed["directed"], notes, events)

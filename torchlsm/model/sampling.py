@@ -36,7 +36,7 @@ def sample_networks(
                     name: Ties(counts[name][k], network.blocks[name].hidden) for name in counts
                 }
                 notes = ("Simulated from a fitted model.",)
-                yield replace(network, blocks={**network.blocks, **drawn}, notes=notes)
+                yield replace(network, blocks={**network.blocks, **drawn}, notes=notes, events=None)
 
 
 @torch.no_grad()
