@@ -1,5 +1,9 @@
 """A two-layer GCN on Cora, trained through torchlsm and as a VGAE, on seen and on unseen nodes."""
 
+import argparse
+import itertools
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import torch
@@ -12,15 +16,17 @@ import torchlsm as lsm
 from experiments.datasets import data_path
 
 STEPS, RATE, HIDDEN = 200, 0.01, 32
+REGULARISED = {"dropout": 0.5, "radius": 1.3}  # chosen on split 0, which is not reported
 
 
 class GCN(nn.Module):
-    """The VGAE's encoder. In training it may drop a share of the words and of the ties."""
+    """The VGAE's encoder. It may drop a share of the words and ties, and keep means on a sphere."""
 
-    def __init__(self, n_words, dim, dropout=0.0):
+    def __init__(self, n_words, dim, dropout=0.0, radius=None):
         super().__init__()
         self.words = nn.EmbeddingBag(n_words, HIDDEN, mode="sum")
         self.second, self.dropout = nn.Linear(HIDDEN, 2 * dim), dropout
+        self.radius, self.gives_variances = radius, True
         self.bias = nn.Parameter(torch.zeros(HIDDEN))
         nn.init.zeros_(self.second.bias)
         for layer in (self.words, self.second):
@@ -39,7 +45,9 @@ class GCN(nn.Module):
 
         kept = F.dropout(torch.ones(len(words)), self.dropout, self.training)
         hidden = (spread(self.words(words, offsets, kept)) + self.bias).relu()
-        return self.second(spread(hidden)).chunk(2, 1)
+        mean, log_variance = self.second(spread(hidden)).chunk(2, 1)
+        mean = self.radius * F.normalize(mean) if self.radius else mean
+        return (mean, log_variance) if self.gives_variances else mean
 
 
 def split(unseen, seed):
@@ -67,8 +75,8 @@ def split(unseen, seed):
     return inputs(x[:n_seen]), inputs(x), pairs, np.arange(pairs.shape[1]) < is_test.sum()
 
 
-def train(loss, *modules):
-    optimiser = torch.optim.Adam(nn.ModuleList(modules).parameters(), RATE)
+def train(loss, *groups):
+    optimiser = torch.optim.Adam(groups, RATE)
     for _ in range(STEPS):
         optimiser.zero_grad()
         loss().backward()
@@ -76,54 +84,66 @@ def train(loss, *modules):
 
 
 def vgae(encoder, inputs, dim):
-    """Kipf and Welling's loss, with sampled non-ties as in PyG."""
+    """Kipf and Welling's loss, with sampled non-ties as in PyG. Returns the geometry."""
     n, ties = len(inputs[1]), inputs[2]
 
     def loss():
         mean, log_variance = encoder(*inputs)
         z = mean + torch.randn_like(mean) * (log_variance / 2).exp()
-        tied, untied = (
-            z[ends].prod(0).sum(1) for ends in (ties, torch.randint(n, (2, 2 * ties.shape[1])))
-        )
+        others = torch.randint(n, (2, 2 * ties.shape[1]))
+        tied, untied = ((z[ends[0]] * z[ends[1]]).sum(1) for ends in (ties, others))
         kl = (mean.square() + log_variance.exp() - log_variance - 1).sum(1).mean() / 2
         return F.softplus(-tied).mean() + F.softplus(untied).mean() + kl / n
 
-    train(loss, encoder)
-    return lambda z, pairs: z[pairs].prod(0).sum(1)
+    train(loss, {"params": encoder.parameters()})
+    return "dot"
 
 
-def by_decoder(encoder, inputs, dim, geometry="squared"):
-    """The full likelihood of the means."""
-    decoder = lsm.Decoder(geometry=geometry, intercept=-5.0)
-    train(lambda: -decoder.log_prob(encoder(*inputs)[0], inputs[2]), encoder, decoder)
-    return decoder.logits
-
-
-class Means(nn.Module):
-    def __init__(self, encoder):
-        super().__init__()
-        self.encoder = encoder
-
-    def forward(self, *inputs):
-        return self.encoder(*inputs)[0]
-
-
-def by_elbo(encoder, inputs, dim, means=True, **options):
-    """The ELBO, with the encoder as the guide."""
-    n, (source, target) = len(inputs[1]), inputs[2].numpy()
-    ties = sparse.csr_array((np.ones(len(source)), (source, target)), (n, n))
-    network = lsm.EgoNetwork.from_matrices(ties + ties.T)
+def by_elbo(encoder, inputs, dim, words=False):
+    """With ``words``, papers are egos and their words are alters, on the same map."""
+    word, offsets, (source, target) = (one.numpy() for one in inputs)
+    ties = sparse.csr_array((np.ones(len(source)), (source, target)), (len(offsets),) * 2)
+    uses = sparse.csr_array((np.ones(len(word)), word, np.r_[offsets, len(word)]))
+    network = lsm.EgoNetwork.from_matrices(ties + ties.T, uses if words else None)
+    encoder.gives_variances = False
+    terms = [lsm.Activity()] * words
     model = lsm.LatentSpaceModel(
-        network, dim, encoder=Means(encoder) if means else encoder, features=inputs, **options
+        network, dim, terms=terms, encoder=encoder, features=inputs
     ).float()
-    train(lambda: -model.elbo(), model)
-    return lsm.Decoder(geometry=model.geometry).logits
+    free = {"params": model.latents.parameters(), "lr": 5 * RATE if words else RATE}
+    train(
+        lambda: -model.elbo(kl_weight=0.1 if words else 1), {"params": encoder.parameters()}, free
+    )
+    return "squared"
 
 
-def score(method, dropout, dim, unseen, seed):
-    training, testing, pairs, labels = split(unseen, seed)
+METHODS = {
+    "VGAE": (vgae, {}),
+    "VGAE, dropout": (vgae, {"dropout": REGULARISED["dropout"]}),
+    "VGAE, dropout, sphere": (vgae, REGULARISED),
+    "torchlsm, citations alone": (by_elbo, {}),
+    "torchlsm, dropout, sphere, words as alters": (partial(by_elbo, words=True), REGULARISED),
+}
+
+
+def score(name, dim, unseen, seed):
+    (method, options), (training, testing, pairs, labels) = METHODS[name], split(unseen, seed)
     torch.manual_seed(seed)
-    encoder = GCN(int(testing[0].max()) + 1, dim, dropout)
-    logits = method(encoder, training, dim)
+    encoder = GCN(int(testing[0].max()) + 1, dim, **options)
+    decoder = lsm.Decoder(geometry=method(encoder, training, dim))
+    encoder.eval().gives_variances = False
     with torch.no_grad():
-        return roc_auc_score(labels, logits(encoder.eval()(*testing)[0], pairs))
+        return roc_auc_score(labels, decoder.logits(encoder(*testing), pairs))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dims", type=int, nargs="+", default=[8, 16, 32])
+    parser.add_argument("--splits", type=int, default=3)
+    arguments = parser.parse_args()
+    jobs = itertools.product(METHODS, arguments.dims, (False, True), range(1, 1 + arguments.splits))
+    table = pd.DataFrame(
+        [(*job, score(*job)) for job in jobs], columns=["method", "D", "nodes", "split", "auc"]
+    )
+    table["nodes"] = table["nodes"].map({False: "seen", True: "unseen"})
+    print(table.pivot_table("auc", "method", ["nodes", "D"], sort=False).round(3).to_string())

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import torchlsm as lsm
-from torchlsm.report import contents
+from torchlsm.report import figures
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
@@ -36,7 +36,7 @@ def test_search_finds_a_node_with_no_error_or_request(
 ):
     from playwright.sync_api import expect
 
-    monkeypatch.setattr(contents, "EXHIBITS", contents.EXHIBITS[-1:])
+    monkeypatch.setattr(figures, "EXHIBITS", figures.EXHIBITS[-1:])
     network = replace(lsm.simulate(8, n_alters)[0], egos=LABELS)
     fit, path = lsm.fit(network, dim, preset="paper", restarts=1), tmp_path / "report.html"
     fit.report(path, colour=dict(zip(LABELS, ["<u>red</u>", "blue"] * 3, strict=False)))

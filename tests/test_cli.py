@@ -18,7 +18,7 @@ from experiments import paper_analysis
 from torchlsm import cli, commands, fitting
 from torchlsm.config import Config, read_config
 from torchlsm.flags import as_flags
-from torchlsm.report import contents, outputs
+from torchlsm.report import figures, outputs
 from torchlsm.report.outputs import OUTPUT_NAMES
 
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -39,7 +39,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(contents, "EXHIBITS", ())
+    monkeypatch.setattr(figures, "EXHIBITS", ())
 
 
 def torchlsm(arguments):

@@ -12,6 +12,7 @@ import pyro
 import pytest
 import torch
 from pyro.infer import MCMC, NUTS
+from pyro.ops.stats import effective_sample_size
 from scipy import stats
 from torch.testing import assert_close
 
@@ -313,12 +314,12 @@ def test_a_fit_gives_its_answers_and_survives_saving(case, tmp_path, device, mon
 @over(
     [
         Case(hidden=0),
-        Case("heavy_tailed", "mixture", term="slope"),
-        Case("distance", "own", "poisson", directed=True, term="homophily", guide="node"),
+        Case("heavy_tailed", "own", term="slope"),
+        Case("distance", "gaussian", "poisson", directed=True, term="homophily", guide="node"),
     ]
 )
 def test_the_posterior_agrees_with_nuts(case):
-    options = {"activity": False, "restarts": 1, "min_degree": int(case.prior != "mixture")}
+    options = {"activity": False, "restarts": 1, "min_degree": int(case.geometry == "squared")}
     fit = lsm.fit(case.network(), calibrate=lsm.Calibration(1000), **options, **case.parts())
     pyro.set_rng_seed(0)
     start = {
@@ -326,7 +327,7 @@ def test_the_posterior_agrees_with_nuts(case):
         for name, value in next(fit.posterior.states(1, fit.model.generator(0), True)).items()
     }
     kernel = NUTS(fit.model.pyro_model, max_tree_depth=4, step_size=0.2, adapt_mass_matrix=False)
-    mcmc = MCMC(kernel, 300, 40, initial_params=start, disable_progbar=True)
+    mcmc = MCMC(kernel, 400, 40, initial_params=start, disable_progbar=True)
     mcmc.run()
     drawn = mcmc.get_samples()
     for ours, theirs in (
@@ -334,4 +335,6 @@ def test_the_posterior_agrees_with_nuts(case):
         (fit.coefficients(), fit.model.coefficients.of(drawn)),
     ):
         np.testing.assert_allclose(ours["sd"], theirs.std(0), rtol=0.25)
-        assert (abs(ours["mean"] - theirs.mean(0).numpy()) < 0.35 * ours["sd"]).all()
+        error = theirs.std(0) / effective_sample_size(theirs[None]).sqrt()
+        assert (error < 0.25 * theirs.std(0)).all()
+        assert (abs(ours["mean"] - theirs.mean(0).numpy()) < 4 * error.numpy()).all()

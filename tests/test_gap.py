@@ -184,7 +184,7 @@ def test_a_saved_model_returns_whole(dtype, tmp_path):
     priors = Priors(top=(8, 1))
     model = quick([1, 2], priors=priors, seed=np.int64(3)).to(dtype).fit(table)
     model.save(tmp_path / "segments.lsm")
-    name, content = read_archive(tmp_path / "segments.lsm")
+    name, _, content = read_archive(tmp_path / "segments.lsm")
     loaded = lsm.MindTheGap.from_archive(content)
     assert (name, loaded.priors, loaded.elbo().dtype) == ("mind the gap", priors, dtype)
     assert (loaded.summary(), loaded.elbo_) == (model.summary(), model.elbo_)

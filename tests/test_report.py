@@ -59,7 +59,7 @@ def test_the_page_is_self_contained_and_escapes_text(fit, tmp_path):
 
 def test_a_failed_report_leaves_the_old_one(fit, tmp_path, monkeypatch):
     (tmp_path / "report.html").write_text("old")
-    monkeypatch.setattr(page, "render_page", lambda contents: 1 / 0)
+    monkeypatch.setattr(page, "render_page", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         fit.report(tmp_path / "report.html")
     assert files_in(tmp_path) == {"report.html": "old"}

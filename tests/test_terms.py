@@ -48,7 +48,7 @@ def test_shared_alters_is_the_log_of_one_plus_their_number():
         lsm.fit(network, terms=[term], calibrate=False, restarts=1).coefficients()
         for term in (lsm.SharedAlters(), lsm.PairCovariate("shared_alters", table))
     ]
-    pd.testing.assert_frame_equal(*tables)
+    pd.testing.assert_frame_equal(*tables, atol=1e-5)  # where the optimiser stops
 
 
 EGOS = [str(k) for k in range(6)]

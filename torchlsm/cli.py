@@ -70,6 +70,8 @@ READING: Flags = {
 MODEL: Flags = {
     "dim": (int, "N", "The number of latent dimensions."),
     "family": (str, "NAME", "bernoulli for ties; poisson or negative_binomial for counts."),
+    "geometry": (str, "NAME", "squared, heavy_tailed, distance or dot."),
+    "method": (str, "NAME", "Of the first stage: lbfgs, em or svi."),
     "preset": (str, "paper", "Use the published estimator."),
     "activity": (bool, None, "Let some have more ties than others."),
     "calibrate": (bool, None, "Correct the intervals."),

@@ -22,7 +22,7 @@ from torchlsm.model.block import Predictor, less_hidden
 MAX_DIM = 3
 MAX_CELLS = 2**25
 SPACING = 0.17
-LAYER_SPACING = 0.42
+LAYER_SPACING = 0.4
 _LAYER_MARGIN = 8  # keeps the ringing from the kernel's wrap-around away from the occupied layers
 _NEGLIGIBLE = 20.0  # pairs whose argument is below −20, and 20 below the largest, are dropped
 _WIDE = 12  # a cloud that spans more reaches than this is searched for gaps

@@ -71,7 +71,7 @@ def _joined(network: EgoNetwork, newcomers: EgoNetwork) -> EgoNetwork:
             blocks[name] = Ties.of(
                 counts, sparse.hstack([blocks[name].hidden, spread @ new.hidden])
             )
-    return replace(network, alters=network.alters + newcomers.alters, blocks=blocks)
+    return replace(network, alters=network.alters + newcomers.alters, blocks=blocks, events=None)
 
 
 def _variational(

@@ -24,7 +24,12 @@ def start_(model: JointModel, seed: int) -> None:
     maps, narrowing = starting_positions(model, seed, [0], use_ties=False), _narrowing(model)
     for factor, (mean,) in zip((model.z, model.w), maps, strict=True):
         variance = min(0.2, 1 / float(factor.precision().mean())) if mean.size else 0.2
-        factor.assign_(mean, variance * narrowing**2 * np.eye(factor.dim))
+        variance *= narrowing**2
+        if model.encoder and factor.name in model.encoder.names:
+            # A new network's outputs are tiny, and more noise than that would keep them so.
+            spread = float(model.belief()[factor.name].var(0, correction=0).mean())
+            variance = min(variance, max(spread / 4, 1e-4))
+        factor.assign_(mean, variance * np.eye(factor.dim))
     start_prior_(model)
     belief, rng = model.belief(), np.random.default_rng(seed)
     for block in model.blocks:

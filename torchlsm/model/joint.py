@@ -102,20 +102,22 @@ class JointModel(nn.Module):
         return sum(others, first)
 
     @full_precision
-    def elbo(self, draws: int = 1) -> Tensor:
+    def elbo(self, draws: int = 1, kl_weight: float = 1.0) -> Tensor:
         """A lower bound on the log evidence, which leaves selection out.
 
         With closed forms it is the paper's Jensen bound. Otherwise it is an unbiased estimate
-        from ``draws`` reparameterised draws, new at each call.
+        from ``draws`` reparameterised draws, new at each call. ``kl_weight`` multiplies the
+        KL divergence, as in a β-VAE; below 1 the result is no bound.
         """
         check_whole("draws", draws, 1)
         belief = self.moments()
         factors = self.factors.values()
-        total = torch.stack([one.entropy(belief) for one in factors]).sum(0)
-        total = total + sum(one.entropy_constant for one in factors)
+        entropy = torch.stack([one.entropy(belief) for one in factors]).sum(0)
+        entropy = entropy + sum(one.entropy_constant for one in factors)
         if self.has_closed_form:
-            return total + self.log_prior(belief) + self.log_likelihood(belief)
-        generator = self.stream.generator(self.like.device)
+            minus_kl = entropy + self.log_prior(belief)
+            return torch.add(self.log_likelihood(belief), minus_kl, alpha=kl_weight)
+        generator, total = self.stream.generator(self.like.device), kl_weight * entropy
 
         def noise(name: str) -> Tensor:  # the same for a whole batch, so that restarts compare
             return torch.empty_like(self.latents[name].information).normal_(generator=generator)
@@ -123,11 +125,12 @@ class JointModel(nn.Module):
         for _ in range(draws):
             state = draw(belief, noise)
             if self.redefines_density:
-                drawn = self.log_joint(state)
+                prior = self.log_prior(state)
+                likelihood = self.log_joint(state) - prior
             else:
-                drawn = self.log_prior(belief if self.prior.closed_form else state)
-                drawn = drawn + self.log_likelihood(belief if self.has_jensen_bound else state)
-            total = total + drawn / draws
+                prior = self.log_prior(belief if self.prior.closed_form else state)
+                likelihood = self.log_likelihood(belief if self.has_jensen_bound else state)
+            total = total + (likelihood + kl_weight * prior) / draws
         return total
 
     def forward(self) -> Tensor:

@@ -43,7 +43,7 @@ TABLES: dict[str, Callable[[Contents], pd.DataFrame | None]] = {
     "position_covariances": _covariances,
     "alter_positions": lambda c: c.fit.alter_positions() if c.fit.network.alters else None,
     "coefficients": lambda c: c.fit.coefficients(),
-    "scales": lambda c: scales if len(scales := c.fit.scales()) else None,
+    "scales": lambda c: c.fit.scales(),
     "distances": lambda c: c.fit.distances() if _has_pair_tables(c) else None,
     "link_probabilities": _link_probabilities,
     "goodness_of_fit": lambda c: c.goodness,
