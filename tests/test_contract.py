@@ -79,6 +79,7 @@ GUIDES = {
     "egos encoded": lambda: {"encoder": torch.nn.Linear(3, 2), "features": FEATURES[:N]},
     "all encoded": lambda: {"encoder": Spreading(3, 4), "features": FEATURES},
 }
+ON_MESH = "none", "activity", "slope", "shared"
 DTYPES = {torch.float64: 1e-9, torch.float32: 2e-4}  # with the relative tolerance of each
 
 
@@ -218,7 +219,7 @@ def test_each_way_to_sum_equals_the_plain_one_and_finite_differences(case, devic
     value, gradients = expected = with_gradients(elbo(plain), plain.parameters())
     monkeypatch.setitem(tensors.TILE_PAIRS, "cpu", 40)
     monkeypatch.setattr("torchlsm.model.block.MAX_KEPT_PAIRS", 0)
-    has_mesh = case.geometry == "squared" and case.term in ("none", "activity", "slope")
+    has_mesh = case.geometry in ("squared", "heavy_tailed") and case.term in ON_MESH
     # On a network this small, sampling takes every partner.
     for way, tolerance in {"tiles": 1e-9, "sampled": 1e-9, "mesh": 2e-3}.items():
         if way != "mesh" or has_mesh:

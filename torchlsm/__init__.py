@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from torchlsm.fitting import fit as fit
     from torchlsm.gap.module import MindTheGap as MindTheGap
     from torchlsm.inference.calibration import Calibration as Calibration
+    from torchlsm.model.contacts import AlterCount as AlterCount
+    from torchlsm.model.contacts import SharedAlters as SharedAlters
     from torchlsm.model.covariates import Homophily as Homophily
     from torchlsm.model.covariates import NodeCovariate as NodeCovariate
     from torchlsm.model.covariates import PairCovariate as PairCovariate
-    from torchlsm.model.covariates import SharedAlters as SharedAlters
     from torchlsm.model.families import Family as Family
     from torchlsm.model.geometries import Geometry as Geometry
     from torchlsm.model.priors import Mixture as Mixture
@@ -36,6 +37,7 @@ __version__ = "0.1.0"
 # Loaded on first use, so that the command line can answer without importing torch.
 _HOMES = {
     "Activity": "model.terms",
+    "AlterCount": "model.contacts",
     "Calibration": "inference.calibration",
     "Decoder": "decoder",
     "EgoNetwork": "data.network",
@@ -50,7 +52,7 @@ _HOMES = {
     "NodeCovariate": "model.covariates",
     "PairCovariate": "model.covariates",
     "Prior": "model.priors",
-    "SharedAlters": "model.covariates",
+    "SharedAlters": "model.contacts",
     "Slope": "model.terms",
     "Term": "model.terms",
     "cross_validate": "validation",

@@ -74,6 +74,7 @@ MODEL: Flags = {
     "method": (str, "NAME", "Of the first stage: lbfgs, em or svi."),
     "preset": (str, "paper", "Use the published estimator."),
     "activity": (bool, None, "Let some have more ties than others."),
+    "ego_terms": (bool, None, "Let ties among egos follow their alters, and the map less steeply."),
     "calibrate": (bool, None, "Correct the intervals."),
     "posterior_draws": (int, "N", "Draws behind the intervals; more make them smoother."),
     "min_degree": (int, "N", "Tell the model that only alters with N egos or more were kept."),

@@ -15,12 +15,14 @@ from torchlsm.devices import check_device
 from torchlsm.errors import InputError, check_choice, check_seed, check_whole
 from torchlsm.inference.calibration import Calibration, calibrate_posterior
 from torchlsm.inference.em import check_closed_form
-from torchlsm.inference.plan import METHODS, choose_sums_, overflows_unit_prior, threads_for
+from torchlsm.inference.plan import METHODS, choose_sums_, default_geometry, threads_for
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.search import Searcher
+from torchlsm.model.contacts import AlterCount, SharedAlters
+from torchlsm.model.covariates import Covariate
 from torchlsm.model.joint import check_network, smallest_degree
 from torchlsm.model.precision import full_precision
-from torchlsm.model.terms import Activity, as_terms
+from torchlsm.model.terms import Activity, Slope, Term, as_terms
 from torchlsm.module import LatentSpaceModel
 from torchlsm.progress import Progress
 from torchlsm.result import Fit
@@ -41,6 +43,7 @@ def fit(
     max_iterations: int = 2000,
     terms: Iterable[nn.Module] | None = None,
     activity: bool | None = None,
+    ego_terms: bool | None = None,
     calibrate: bool | Calibration | None = None,
     min_degree: int | None = None,
     **options: Any,
@@ -61,21 +64,24 @@ def fit(
             they do, unless you have made a process group of your own.
         max_iterations: for each start. A fit that needs more says that it did not converge.
         activity: whether nodes get activity effects. On, except under the paper's preset.
+        ego_terms: whether, with alters, the ego–ego block gets ``Slope()``, ``AlterCount()`` and
+            ``SharedAlters()``. On, except under the paper's preset.
         calibrate: whether the exact posterior follows the variational fit, or a
             :class:`Calibration` with its settings. On, except under the paper's preset, and for
             a subclass that changes ``elbo`` and not the density.
         min_degree: the number of egos that an alter needed to enter the data; 0 means that
             alters were not selected. By default the smallest degree present (the paper: 0).
         options: those of :class:`LatentSpaceModel`, such as ``preset="paper"``. Here
-            ``pairs`` is ``"auto"`` by default, and a large network without alters learns
-            its ``prior_scale``.
+            ``pairs`` is ``"auto"`` by default. Except under that preset, ``prior_scale`` is
+            learned, and up to 4·10⁶ pairs without alters the ``geometry`` is ``"heavy_tailed"``.
     """
     check_choice("method", method, METHODS)
     check_whole("restarts", 1 if restarts is None else restarts, 1)
     check_whole("max_iterations", max_iterations, 1)
     check_device(device or "cpu")
     check_seed(seed)
-    given = {"dim": dim, "terms": terms, "activity": activity, "min_degree": min_degree} | options
+    given = {"dim": dim, "terms": terms, "activity": activity, "min_degree": min_degree}
+    given |= options | {"ego_terms": ego_terms}
     given = {name: value for name, value in given.items() if value is not None}
     # The caller's modules are copied, so that no fit changes them or another fit.
     if not isinstance(network, LatentSpaceModel):
@@ -121,14 +127,27 @@ def _default_model(network: EgoNetwork, given: dict[str, Any]) -> LatentSpaceMod
     features = given.pop("features", None)  # data, which may be part of the caller's graph
     options: dict[str, Any] = copy.deepcopy(given | {"terms": as_terms(given.get("terms", ()))})
     published = options.get("preset") == "paper"
-    if not published and "prior" not in options and overflows_unit_prior(network):
-        options.setdefault("prior_scale", "learn")
+    if not published:
+        options.setdefault("geometry", default_geometry(network))
+        if "prior" not in options:
+            options.setdefault("prior_scale", "learn")
+    has_both_blocks = network.alters and not network.two_mode and len(network.egos) > 1
+    if _switch("ego_terms", options.pop("ego_terms", None), published) and has_both_blocks:
+        for term in (Slope(), AlterCount(), SharedAlters()):
+            if not any(_stands_for(own, term) for own in options["terms"]):
+                options["terms"].append(term)
     has_activity = Activity in map(type, options["terms"])
     if _switch("activity", options.pop("activity", None), published) and not has_activity:
         options["terms"].insert(0, Activity())
     options.setdefault("pairs", "auto")
     options.setdefault("min_degree", 0 if published else smallest_degree(network))
     return LatentSpaceModel(network, features=features, **options)
+
+
+def _stands_for(own: Term, default: Term) -> bool:
+    if type(own) is type(default):
+        return own.blocks != "alter"
+    return isinstance(own, Covariate) and own.name == getattr(default, "name", None)
 
 
 def _switch(name: str, value: Any, off_by_default: Any) -> bool:

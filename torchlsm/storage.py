@@ -18,7 +18,8 @@ from torchlsm.inference.plan import Plan
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.search import Search
 from torchlsm.migration import complete_posterior_
-from torchlsm.model.covariates import Homophily, NodeCovariate, PairCovariate, SharedAlters
+from torchlsm.model.contacts import AlterCount, SharedAlters
+from torchlsm.model.covariates import Homophily, NodeCovariate, PairCovariate
 from torchlsm.model.families import FAMILIES
 from torchlsm.model.geometries import GEOMETRIES
 from torchlsm.model.priors import Gaussian, Given, Mixture
@@ -35,6 +36,7 @@ _BUILT_IN: dict[str, dict[str, Any]] = {
         "activity": Activity,
         "slope": Slope,
         "shared_alters": SharedAlters,
+        "alter_count": AlterCount,
         "pair_covariate": PairCovariate,
         "node_covariate": NodeCovariate,
         "homophily": Homophily,

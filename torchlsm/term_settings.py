@@ -10,7 +10,8 @@ import pandas as pd
 from torchlsm.data.node_table import read_node_table
 from torchlsm.data.readers.spellings import Speller
 from torchlsm.errors import InputError
-from torchlsm.model.covariates import Homophily, NodeCovariate, PairCovariate, SharedAlters
+from torchlsm.model.contacts import SharedAlters
+from torchlsm.model.covariates import Homophily, NodeCovariate, PairCovariate
 from torchlsm.model.terms import Recipe
 
 # The keys of the [terms] table. Most list columns of the node table.

@@ -26,6 +26,7 @@ _COMPARED = (
     "method",
     "preset",
     "activity",
+    "ego_terms",
     "calibrate",
     "prior_scale",
     "terms",
@@ -47,8 +48,8 @@ def cross_validate(
     never hidden, since an alter without one would not be in the data.
 
     ``options`` go to :func:`fit`. A list for ``dim``, ``family``, ``geometry``, ``prior``,
-    ``method``, ``preset``, ``activity``, ``calibrate`` or ``prior_scale``, or a list of lists for
-    ``terms``, compares every combination.
+    ``method``, ``preset``, ``activity``, ``ego_terms``, ``calibrate`` or ``prior_scale``, or a
+    list of lists for ``terms``, compares every combination.
     The result has each model's AUC, average precision and log-loss (means over folds, with their
     standard errors), and the same ranks for scores that need no model.
     """

@@ -47,7 +47,9 @@ def _labelled_shortlist(posterior: Posterior, block: Block, size: int) -> pd.Dat
     ties, within = network.blocks[block.pairs.name], block.pairs.within
     best = Shortlist(block, ties.counts, size)
     # A pair's own covariates are beyond a tree, which can only shortlist by the rest.
-    scanned = MAX_DENSE_CELLS if block.has_pair_terms else _MOST_SCANNED
+    scanned = (
+        MAX_DENSE_CELLS if any(term.has_pair_part(False) for term in block.terms) else _MOST_SCANNED
+    )
     by_tree = type(block.geometry) is Squared and block.pairs.size > scanned
     (best.search if by_tree else best.scan)(posterior.centre())
     ends = network.labels[best.row], network.labels[best.column + len(network.egos) * (not within)]

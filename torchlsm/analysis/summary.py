@@ -12,7 +12,7 @@ from torchlsm.inference.plan import Plan
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.search import Search
 from torchlsm.model.geometries import GEOMETRIES
-from torchlsm.model.joint import JointModel
+from torchlsm.model.joint import LOG_PRIOR_SCALE, JointModel
 from torchlsm.model.priors import Gaussian
 
 _SUMS = {"plain": "plain", "tiles": "exact tiles", "mesh": "a mesh", "sampled": "sampled"}
@@ -64,7 +64,7 @@ def describe_fit(posterior: Posterior, search: Search) -> list[str]:
         _describe_plan(search.plan, model),
     ]
     if model.learns_scale:
-        lines.append(f"Learned prior scale: {model.prior_scale:.3g}.")
+        lines.append(f"Learned prior scale: {posterior.centre()[LOG_PRIOR_SCALE].exp():.3g}.")
     if model.alter_blocks:
         lines.append(_describe_selection(model.options.min_degree))
     if model.encoder is not None and posterior.method != "variational":

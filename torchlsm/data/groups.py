@@ -1,10 +1,13 @@
-"""Alters with the same ties, which can share one solution."""
+"""What alters have in common: equal ties, and the egos that share them."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from torchlsm.data.network import EgoNetwork
+
+_MOST_SHARING_PAIRS = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -24,3 +27,22 @@ def equal_alters(network: EgoNetwork, binary: bool, kind: np.ndarray | int = 0) 
             digest += rng.integers(-(2**63), 2**63, len(network.egos)) @ matrix
     _, *groups = np.unique(digest, return_index=True, return_inverse=True, return_counts=True)
     return AlterGroups(*groups)
+
+
+def shared_alters(contacts: sparse.csr_array, weight: np.ndarray | int = 1) -> sparse.csr_array:
+    """N × N: how many alters two egos share, each with its ``weight``. The diagonal is empty.
+
+    Past 4,472 egos, alters are left out from the most widely tied down, until the rest join at
+    most 2·10⁷ pairs. One service number could otherwise fill the matrix.
+    """
+    degree = contacts.sum(axis=0)
+    counted = degree > 1
+    if contacts.shape[0] ** 2 > _MOST_SHARING_PAIRS:
+        alters = np.bincount(degree)
+        joined = (alters * np.arange(len(alters)) * (np.arange(len(alters)) - 1.0)).cumsum()
+        counted &= joined[degree] <= _MOST_SHARING_PAIRS
+    shared = sparse.csr_array(contacts.multiply(counted * weight) @ contacts.T, dtype=float)
+    shared = shared - sparse.diags_array(shared.diagonal(), format="csr")
+    shared.eliminate_zeros()
+    shared.sort_indices()
+    return shared

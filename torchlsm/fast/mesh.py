@@ -1,13 +1,14 @@
 """The sum over pairs as a convolution on a grid, in time linear in the nodes.
 
-Each pair contributes f(a + b − r²). Both clouds are spread onto a grid, multiplied
+Each pair contributes f(a + b + g(r²)). Both clouds are spread onto a grid, multiplied
 by the kernel in Fourier space, and the splines' own smoothing is divided out. Offsets that differ
 between nodes enter as masses exp(a) and exp(b). Unless f is exp, they are also one more axis of the
-grid, along which the kernel exp(−s)·f(s − r²) is smooth and bounded.
+grid, along which the kernel exp(−s)·f(s + g(r²)) is smooth and bounded.
 """
 
 import math
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import torch
 from scipy.fft import next_fast_len
@@ -17,7 +18,8 @@ from torchlsm.errors import InputError
 from torchlsm.fast.eager import Eager, Parts
 from torchlsm.fast.splines import spread
 from torchlsm.fast.tiles import Tiles
-from torchlsm.model.block import Predictor, less_hidden
+from torchlsm.model.block import Part, Predictor, less_hidden
+from torchlsm.model.geometries import Radial
 
 MAX_DIM = 3
 MAX_CELLS = 2**25
@@ -25,6 +27,8 @@ SPACING = 0.17
 LAYER_SPACING = 0.4
 _LAYER_MARGIN = 8  # keeps the ringing from the kernel's wrap-around away from the occupied layers
 _NEGLIGIBLE = 20.0  # pairs whose argument is below −20, and 20 below the largest, are dropped
+_WRAP_MARGIN = 40  # cells that keep a long kernel's own wrap-around away from every pair
+_LISTED_AT_ONCE = 2**19
 _WIDE = 12  # a cloud that spans more reaches than this is searched for gaps
 
 
@@ -37,7 +41,17 @@ class Mesh(Tiles):
     name = "mesh"
 
     def with_gradients(self, eta: Predictor, parts: Parts) -> tuple[Tensor, list[Any]]:
-        return Eager.with_gradients(self, eta, lambda: less_hidden(eta, [_distinct_pairs]))
+        own: list[Part] = [_distinct_pairs]
+        for term in eta.terms[:1]:  # two that the mesh can take have the same support
+            ends = (side.split(_LISTED_AT_ONCE, 1) for side in term.support())  # type: ignore[operator]
+            own += [partial(_correction, *pair) for pair in zip(*ends, strict=True)]
+        return Eager.with_gradients(self, eta, lambda: less_hidden(eta, own))
+
+
+def _correction(row: Tensor, column: Tensor, eta: Predictor) -> Tensor:
+    """What a sparse term changes on these pairs, which are listed both ways."""
+    change = eta.listed_hazard(row, column) - eta.without_terms().listed_hazard(row, column)
+    return change / (1 + eta.pairs.symmetric)
 
 
 def _distinct_pairs(eta: Predictor) -> Tensor:
@@ -69,9 +83,13 @@ def _all_pairs(eta: Predictor) -> Tensor:
     reach = math.sqrt(_NEGLIGIBLE + max(top, 0))
     # A saturating f has an edge, which sharpens as the offsets grow.
     spacing = SPACING / (1 if exponential else math.sqrt(max(1, top / 4)))
+    unknowns = {name: eta.values[name].double() for name in eta.geometry.unknowns}
+    if unknowns:  # a heavy tail reaches everywhere, and its peak narrows as √ν
+        reach, spacing = math.inf, spacing / math.sqrt(1 + 1 / unknowns["log_tail"].exp().item())
     points, extents = _packed([cloud for cloud, _ in clouds], reach)
     sizes = [math.floor(extent / spacing) + 5 for extent in extents]
-    padded = [next_fast_len(size + math.ceil(reach / spacing), real=True) for size in sizes]
+    margins = [math.ceil(min(reach / spacing, size + _WRAP_MARGIN)) for size in sizes]
+    padded = [next_fast_len(sum(both), real=True) for both in zip(sizes, margins, strict=True)]
     layered = not exponential and max(len(a), len(b)) > 1
     layers = [math.floor((high - low) / LAYER_SPACING) + 5 for low, high in ranges]
     depth = [next_fast_len(layers[0] + layers[-1] + 2 * _LAYER_MARGIN, real=True)] * layered
@@ -96,15 +114,16 @@ def _all_pairs(eta: Predictor) -> Tensor:
 
     steps = [torch.fft.fftfreq(n, 1 / n, device=u.device, dtype=torch.float64) for n in shape]
     squared = sum(_along(one * spacing, k, dim) ** 2 for k, one in enumerate(steps[layered:]))
+    closeness = cast(Radial, eta.geometry).profile(cast(Tensor, squared), **unknowns)
     if layered:
         # With the columns' layers reversed, a difference of layers stands for a sum of offsets.
         grids = [grids[0], grids[-1].flip(0)]
         first = 1 - layers[-1] - _LAYER_MARGIN
         layer = (steps[0] - first) % depth[0] + first + layers[-1] - 1 - 3
         sums = _along(ranges[0][0] + ranges[-1][0] + LAYER_SPACING * layer, 0, dim + 1)
-        kernel = function(sums - squared) * (top - sums).exp()
+        kernel = function(sums + closeness) * (top - sums).exp()
     else:
-        kernel = function((top if exponential else (a + b).double()) - squared)
+        kernel = function((top if exponential else (a + b).double()) + closeness)
     spectra = [torch.fft.rfftn(grid, shape) for grid in grids]
     products = (spectra[0].conj() * spectra[-1] * torch.fft.rfftn(kernel)).real
     for axis, (step, n) in enumerate(zip(steps, shape, strict=True)):

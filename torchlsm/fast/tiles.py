@@ -1,9 +1,10 @@
 """The exact sum over pairs, a strip of columns at a time.
 
 Under a quadratic geometry, η for a whole tile is one product of augmented point matrices, and the
-gradient is two more, so no tile outlives its turn.
+gradient is two more, so no tile outlives its turn. A heavy tail adds a logarithm and a division.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,13 @@ from torch import Tensor
 from torchlsm.fast.eager import Eager, Parts, Tally
 from torchlsm.model.block import Part, Predictor, strip_hazard
 from torchlsm.model.families import Differentiated
+from torchlsm.model.geometries import HeavyTailed, Squared
+from torchlsm.model.tensors import Values, at_ends
 
 # Below this, float32 exponentials and logarithms underflow inside and run three times slower.
 # The floor adds 2e-9 to a pair, well under the rounding of the sum.
 _FLOAT32_FLOOR = -20.0
+_SQUARED = Squared()
 
 
 class Tiles(Eager):
@@ -29,16 +33,17 @@ class Tiles(Eager):
     @torch.no_grad()
     def with_gradients(self, eta: Predictor, parts: Parts) -> tuple[Tensor, list[Any]]:
         differentiate = any(one.requires_grad for one in eta.tensors)
-        if eta.form is None:
+        is_heavy = type(eta.geometry) is HeavyTailed
+        if eta.form is None and not is_heavy:
             with torch.set_grad_enabled(differentiate):
                 return super().with_gradients(eta, parts)
-        pairs, (left, right), tally = eta.pairs, eta.factors(), Tally(eta.tensors[4:])
-        weighted = right if pairs.weight is None else right * pairs.weight
-        value, by_row, by_column = left.new_zeros(left.shape[:-2]), torch.zeros_like(left), []
-        for strip in eta.strips():
+        kernel, pairs = (_HeavyTail if is_heavy else _Quadratic)(eta), eta.pairs
+        value, tally = eta.rows.new_zeros(eta.rows.shape[:-2]), Tally(eta.tensors[4:])
+        has_leaves = any(x.requires_grad for k, x in eta.values.items() if k not in kernel.own)
+        for strip in eta.strips(kernel.depth):
             rows, weight = pairs.rows_of(strip), 1 if pairs.weight is None else pairs.weight[strip]
-            tile = left[..., rows].mT @ right[..., strip]
-            with torch.set_grad_enabled(bool(tally.leaves)):  # for pair terms and the family
+            tile = kernel.tile(rows, strip)
+            with torch.set_grad_enabled(has_leaves):  # for pair terms and the family
                 extras = eta.pair_parts(rows, strip)
                 for extra in extras:
                     tile += extra.detach()
@@ -50,30 +55,88 @@ class Tiles(Eager):
             value += part
             if differentiate:
                 slope = eta.family.cumulant_derivative(tile, **eta.parameters)
-                by_row[..., rows] += weighted[..., strip] @ slope.mT
-                by_column.append(left[..., rows] @ slope)
-                if tally.leaves:
+                kernel.add(rows, strip, slope)
+                if has_leaves:
                     slope = slope if pairs.weight is None else slope * weight
                     upstream = [(extra, slope.sum_to_size(extra.shape)) for extra in extras]
                     tally.add([(part, torch.ones_like(part)), *upstream])
         if not differentiate:
             return value, []
-        columns = by_column[0] if len(by_column) == 1 else torch.cat(by_column, -1)
-        columns = columns if pairs.weight is None else columns.mul_(pairs.weight)
-        return value, [*_unaugmented(eta, by_row, columns), *tally.gradients]
+        gradients, own = kernel.gradients()
+        others = zip(eta.values, tally.gradients, strict=True)
+        return value, [*gradients, *(own.get(name, gradient) for name, gradient in others)]
 
 
-def _unaugmented(eta: Predictor, by_row: Tensor, by_column: Tensor) -> list[Tensor]:
-    """Gradients in u, v, a and b, from those in ``eta.factors()``."""
-    assert eta.form
-    (cross, own), (u, v, a, b), dim = eta.form, eta.tensors[:4], eta.rows.shape[-2]
-    row_slopes, column_slopes = by_row[..., -1:, :], by_column[..., dim : dim + 1, :]
-    return [
-        (cross * by_row[..., :dim, :]).addcmul_(u, row_slopes, value=-2 * own),
-        torch.addcmul(by_column[..., :dim, :], v, column_slopes, value=-2 * own),
-        row_slopes[..., 0, :].sum_to_size(a.shape),
-        column_slopes[..., 0, :].sum_to_size(b.shape),
-    ]
+class _Quadratic:
+    """Makes tiles of η, and turns the slopes of A on them into gradients in u, v, a and b."""
+
+    own: tuple[str, ...] = ()  # the other unknowns whose gradients it finds
+    depth = 0
+
+    def __init__(self, eta: Predictor) -> None:
+        self.eta, self.weight, (self.left, self.right) = eta, eta.pairs.weight, eta.factors()
+        self.weighted = self.right if self.weight is None else self.right * self.weight
+        self.by_row = torch.zeros_like(self.left)
+        self.by_column: list[Tensor] = []
+
+    def tile(self, rows: slice, strip: slice) -> Tensor:
+        return self.left[..., rows].mT @ self.right[..., strip]
+
+    def add(self, rows: slice, strip: slice, slope: Tensor) -> None:
+        self.by_row[..., rows] += self.weighted[..., strip] @ slope.mT
+        self.by_column.append(self.left[..., rows] @ slope)
+
+    def gradients(self) -> tuple[list[Tensor], Values]:
+        assert self.eta.form
+        (cross, own), (u, v, a, b) = self.eta.form, self.eta.tensors[:4]
+        dim, by_row, by_column = u.shape[-2], self.by_row, self._joined(self.by_column)
+        row_slopes, column_slopes = by_row[..., -1:, :], by_column[..., dim : dim + 1, :]
+        return [
+            (cross * by_row[..., :dim, :]).addcmul_(u, row_slopes, value=-2 * own),
+            torch.addcmul(by_column[..., :dim, :], v, column_slopes, value=-2 * own),
+            row_slopes[..., 0, :].sum_to_size(a.shape),
+            column_slopes[..., 0, :].sum_to_size(b.shape),
+        ], {}
+
+    def _joined(self, parts: list[Tensor]) -> Tensor:
+        whole = parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+        return whole if self.weight is None else whole.mul_(self.weight)
+
+
+class _HeavyTail(_Quadratic):
+    """η = a + b − ν·log t with t = 1 + d²/ν. A step in d² moves it as it moves −d², over t."""
+
+    own, depth = ("log_tail",), 2
+
+    def __init__(self, eta: Predictor) -> None:
+        self.a, self.b, self.tail = eta.row_offset, eta.column_offset, eta.values["log_tail"].exp()
+        one = -self.tail[..., None]  # so that the product is −ν·t
+        super().__init__(replace(eta, geometry=_SQUARED, row_offset=one, column_offset=0 * one))
+        self.to_t = self.left / one[..., None]
+        self.by_a, self.by_tail = (
+            torch.zeros_like(self.left[..., 0, :]),
+            torch.zeros_like(self.tail),
+        )
+        self.by_b: list[Tensor] = []
+
+    def tile(self, rows: slice, strip: slice) -> Tensor:
+        self.t = (self.to_t[..., rows].mT @ self.right[..., strip]).clamp_(min=1)
+        self.log_t, (a, b) = self.t.log(), at_ends(self.a, rows, self.b, strip)
+        return torch.addcmul(b, self.log_t, self.tail[..., None, None], value=-1).add_(a)
+
+    def add(self, rows: slice, strip: slice, slope: Tensor) -> None:
+        weight = self.weighted[..., -1, strip]
+        self.by_a[..., rows] += (weight[..., None, :] @ slope.mT)[..., 0, :]
+        self.by_b.append(slope.sum(-2))
+        self.by_tail -= (self.log_t.mul_(slope).sum(-2) * weight).sum(-1)
+        super().add(rows, strip, torch.div(slope, self.t, out=self.t))
+
+    def gradients(self) -> tuple[list[Tensor], Values]:
+        (by_u, by_v, over_t, _), _ = super().gradients()
+        by_tail = self.tail * (self.by_tail + self.by_a.sum(-1) - over_t[..., 0])
+        by_a, by_b = self.by_a, self._joined(self.by_b)
+        offsets = by_a.sum_to_size(self.a.shape), by_b.sum_to_size(self.b.shape)
+        return [by_u, by_v, *offsets], {"log_tail": by_tail}
 
 
 @torch.no_grad()

@@ -107,6 +107,7 @@ class _Stage:
             starts = density.values(points[torch.searchsorted(weights[:-1], shares.to(weights))])
             if density.turns_freely:
                 starts["z"] = starts["z"] @ procrustes(starts["z"], mode["z"])[0]
+            density.hold_orientation_(best)
             chains = Chains(
                 density.evaluate, density.coordinates(starts), self.generator, self.tick
             )

@@ -11,20 +11,21 @@ from torchlsm.fast.exposure import FastExposure
 from torchlsm.fast.shortcuts import frozen
 from torchlsm.inference.coordinates import Layout
 from torchlsm.inference.plan import choose_sums_
-from torchlsm.model.joint import JointModel
+from torchlsm.model.joint import LOG_PRIOR_SCALE, JointModel
 from torchlsm.model.latents import Latent
 from torchlsm.model.priors import Gaussian, LogHalfNormal
-from torchlsm.model.tensors import Values, means, member
+from torchlsm.model.tensors import Values, means, member, trace
 
 _START_RESIDUAL = 0.3  # how far positions lie from where an encoder puts them
+_LOG_SCALE_SD = 0.75  # of the prior on log σ, so that σ is most likely from ¼ to 4
 
 
 class Density:
     """``model.log_joint`` as a function of rows of coordinates.
 
-    A user's weights, and a learned σ, stay at their variational estimates. An encoder's output
-    becomes the centre of its nodes' prior, with a learned spread. Unknowns with a learned scale
-    are measured in the units of ``Latent.log_unit``.
+    A user's weights stay at their variational estimates, and a learned σ joins the unknowns. An
+    encoder's output becomes the centre of its nodes' prior, with a learned spread. Unknowns with a
+    learned scale are measured in the units of ``Latent.log_unit``.
 
     With ``integrated``, alters are no unknowns, and ``alters`` must give their whole likelihood.
     """
@@ -42,6 +43,9 @@ class Density:
                 selection.exposure_class = FastExposure
         for name in model.encoder.names if model.encoder else ():
             _centre_on_encoder(model, name)
+        if model.learns_scale:
+            prior, start = Gaussian(0.0, _LOG_SCALE_SD**2), math.log(model.prior_scale)
+            _add_unknown(model, Latent(LOG_PRIOR_SCALE, prior, 0.0, start))
         skipped = model.per_alter if integrated else ()
         self.latents = {name: one for name, one in model.unknowns.items() if name not in skipped}
         self.scaled = {
@@ -49,10 +53,10 @@ class Density:
         }
         centre = means(model.belief())
         self.start = {name: centre[name] for name in self.latents}
-        self.constants = {name: centre[name] for name in centre if name not in model.latents}
+        self._gauge: Tensor | None = None
         curvature = {name: latent.precision() for name, latent in self.latents.items()}
         for name, latent in self.scaled.items():
-            curvature[latent.scale_name] = latent.scale_curvature()
+            curvature[latent.scale_name] = curvature[latent.scale_name] + latent.scale_curvature()
             curvature[name] = torch.ones_like(latent.information)
         self.layout = Layout(self.start)
         self.curvature = self.layout.pack(curvature)
@@ -80,15 +84,30 @@ class Density:
             scales[name] = scales[name] / log_unit.exp()
         return self.layout.pack(scales)
 
+    def hold_orientation_(self, point: Tensor) -> None:
+        """For a sampler whose steps never turn the map away from ``point``.
+
+        Each map that it visits then stands for all its rotations, and a larger map has more.
+        """
+        if self.turns_freely and self.model.options.dim > 1:
+            scales = self.layout.unpack(self.prior_scales(point)[0])["z"]
+            self._gauge = self.layout.unpack(point[0])["z"] / scales**2
+
+    def _log_orbit(self, egos: Tensor) -> Tensor:
+        """The Jacobian of a rotation, across the held orientation, in two or three dimensions."""
+        overlap = egos.mT @ self._gauge
+        if egos.shape[-1] == 2:
+            return trace(overlap).abs().log()
+        return (torch.diag_embed(trace(overlap)[..., None].expand(-1, 3)) - overlap).slogdet()[1]
+
     def _units(self, values: Values) -> list[tuple[str, Latent, Tensor]]:
         present = ((name, latent) for name, latent in self.scaled.items() if name in values)
         return [(name, one, one.log_unit(values[one.scale_name])) for name, one in present]
 
     def _state(self, coordinates: Values) -> tuple[Values, Any]:
         """In the model's units, with the log Jacobian."""
-        batch = coordinates["z"].shape[:-2]
         log_jacobian: Any = 0
-        values = coordinates | {name: one.expand(batch) for name, one in self.constants.items()}
+        values = dict(coordinates)
         for name, latent, log_unit in self._units(coordinates):
             values[name] = values[name] * log_unit.exp()
             if isinstance(centre := _centre(latent), Tensor):
@@ -98,6 +117,8 @@ class Density:
 
     def _log_density(self, coordinates: Values) -> Tensor:
         model, (values, total) = self.model, self._state(coordinates)
+        if self._gauge is not None:
+            total = total + self._log_orbit(coordinates["z"])
         if self.integrated:
             total = total + model.log_prior(values) + self.alters(values)
             return sum((block.log_likelihood(values) for block in model.ego_blocks), total)
@@ -114,5 +135,8 @@ def _centre(latent: Latent) -> Any:
 def _centre_on_encoder(model: JointModel, name: str) -> None:
     scale = f"{name}_log_scale"
     model.latents[name].use_prior_(Gaussian(model.belief()[name], _START_RESIDUAL**2, scale))
-    residual = Latent(scale, LogHalfNormal(), 0.0, math.log(_START_RESIDUAL))
-    model.latents[scale] = residual.to(model.like).requires_grad_(False)
+    _add_unknown(model, Latent(scale, LogHalfNormal(), 0.0, math.log(_START_RESIDUAL)))
+
+
+def _add_unknown(model: JointModel, latent: Latent) -> None:
+    model.latents[latent.name] = latent.to(model.like).requires_grad_(False)

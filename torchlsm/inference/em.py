@@ -16,6 +16,7 @@ from torchlsm.fast.tiles import Tiles, tile_hessians
 from torchlsm.inference.ascent import Tick, assign_
 from torchlsm.inference.lbfgs import Ascent
 from torchlsm.model.families import Differentiated
+from torchlsm.model.geometries import Squared
 from torchlsm.model.joint import JointModel
 from torchlsm.model.latents import Effects, Latent, Positions
 from torchlsm.model.precision import full_precision
@@ -32,8 +33,9 @@ _CREEP, _LEAST_GAIN = 10, 1e-5
 def check_closed_form(model: JointModel) -> None:
     if model.is_noisy:
         raise InputError(
-            "EM needs the closed-form bound: squared distance, a shared covariance, a Gaussian or "
-            "mixture prior, and no sampled pairs. Use a torch optimiser, or fit's default method."
+            "EM needs the closed-form bound: squared distance or a heavy tail, a shared "
+            "covariance, a Gaussian or mixture prior, and no sampled pairs. Use a torch optimiser, "
+            "or fit's default method."
         )
 
 
@@ -157,7 +159,8 @@ def _update_prior_scale(
 
 def _has_exact_curvature(model: JointModel) -> bool:
     """Otherwise the ties stand in for A″: on a mesh, it would cost a visit to every pair."""
-    return not model.family.tie_cumulant and all(one.sums.name != "mesh" for one in model.blocks)
+    is_simple = type(model.geometry) is Squared and not model.family.tie_cumulant
+    return is_simple and all(one.sums.name != "mesh" for one in model.blocks)
 
 
 def _bends(model: JointModel, belief: Values, variances: list[Tensor]) -> list[Tensor | None]:

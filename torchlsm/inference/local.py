@@ -6,8 +6,9 @@ nodes at their other ends are pinned by theirs: Gaussian belief propagation on t
 
 import torch
 
-from torchlsm.model.joint import JointModel
-from torchlsm.model.tensors import Values, means
+from torchlsm.model.joint import LOG_PRIOR_SCALE, JointModel
+from torchlsm.model.tensors import Values, at_ends, means
+from torchlsm.model.terms import slope_name
 
 _ROUNDS = 6
 
@@ -24,7 +25,11 @@ def with_spring_variances(model: JointModel, belief: Values) -> Values:
             strength = 1 - model.family.cumulant_derivative(at_ties, **eta.parameters)
         else:
             strength = torch.ones_like(pairs.count) if model.family.tie_cumulant else pairs.count
-        stiffness.append((2 * pairs.times * strength[0]).float())
+        if "log_tail" in values:  # a long tie pulls less
+            gaps = torch.sub(*at_ends(eta.rows, pairs.row, eta.columns, pairs.column))
+            strength = strength / (1 + gaps.square().sum(0) / eta.values["log_tail"].exp())
+        slope = values.get(slope_name(pairs), strength.new_zeros(())).exp()
+        stiffness.append((2 * pairs.times * slope * strength[0]).float())
         ends.append(torch.cat([pairs.row, pairs.column + (0 if pairs.within else n_egos)]))
     receiver, slack = torch.cat(ends, 1), 1 / torch.cat(stiffness)
     messages = (1 / slack).expand(2, -1)
@@ -34,7 +39,8 @@ def with_spring_variances(model: JointModel, belief: Values) -> Values:
         # The prior is left out of what a node passes on: a node with one tie anchors nobody.
         others = (total[receiver] - messages).clamp_(min=0)
         messages = others.reciprocal_().add_(slack).reciprocal_().flip(0)
-    variance = 1 / (total.to(values["z"]) + model.prior_scale**-2)[:, None]
+    scale = values[LOG_PRIOR_SCALE].exp() if model.learns_scale else model.prior_scale
+    variance = 1 / (total.to(values["z"]) + scale**-2)[:, None]
     parts = zip("zw", variance.tensor_split([n_egos]), strict=True)
     kept = {name: value for name, value in belief.items() if not name.endswith(".covariance")}
     return kept | {f"{name}.variance": part for name, part in parts if name in belief}

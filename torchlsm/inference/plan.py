@@ -13,7 +13,7 @@ from torchlsm.fast import mesh, sampled, shortcuts
 from torchlsm.fast.integral import can_integrate, top_degree
 from torchlsm.fast.tiles import Tiles
 from torchlsm.model.block import Block, Sums
-from torchlsm.model.geometries import Squared
+from torchlsm.model.geometries import BOUNDED, Squared
 from torchlsm.model.joint import JointModel
 from torchlsm.model.tensors import Stream
 
@@ -77,7 +77,7 @@ def plan_calibration(model: JointModel) -> tuple[str, bool]:
         return "laplace" if len(groups.size) > MAX_SAMPLED_DISTINCT_ALTERS else "hmc", True
     if sum(block.pairs.size for block in model.blocks) <= MAX_SAMPLED_PAIRS:
         return "hmc", False
-    has_springs = type(model.geometry) is Squared and not (model.redefines_density or model.encoder)
+    has_springs = type(model.geometry) in BOUNDED and not (model.redefines_density or model.encoder)
     return "local" if has_springs else "variational", False
 
 
@@ -99,8 +99,10 @@ def chain_count(model: JointModel, integral_work: int | None = None) -> int:
     return max([2, *(count for count in (4, 8, 16, 32) if count <= spare)])
 
 
-def overflows_unit_prior(network: EgoNetwork) -> bool:
-    return not network.alters and len(network.egos) ** 2 / 2 > MAX_SAMPLED_PAIRS
+def default_geometry(network: EgoNetwork) -> str:
+    """The heavy tail wherever HMC can sample it at the speed of the tiles."""
+    is_small = len(network.egos) ** 2 / (2 - network.directed) <= MAX_SAMPLED_PAIRS
+    return "heavy_tailed" if is_small and not network.alters else "squared"
 
 
 @contextmanager
@@ -129,15 +131,18 @@ def choose_sums_(model: JointModel, way: str, noisy: bool = True) -> None:
 
 
 def sums_for(block: Block, way: str, dim: int, stream: Stream, scale: float, noisy: bool) -> Sums:
-    fits_mesh = type(block.geometry) is Squared and dim <= mesh.MAX_DIM and not block.has_pair_terms
+    fits_mesh = (
+        type(block.geometry) in BOUNDED and dim <= mesh.MAX_DIM and not block.has_dense_terms
+    )
     if way == "auto":
         costs = _costs(block, dim, scale)
         allowed = ["tiles", *["mesh"] * fits_mesh, *["sampled"] * noisy]
         way = min(allowed, key=costs.__getitem__)
     if way == "mesh" and not fits_mesh:
         raise InputError(
-            f"The mesh needs squared distance, dim ≤ {mesh.MAX_DIM} and no term that depends on "
-            "both nodes of a pair; use pairs='tiles' or pairs='sampled'."
+            f"The mesh needs squared distance or a heavy tail, dim ≤ {mesh.MAX_DIM} and no "
+            "covariate that depends on both nodes of a pair; use "
+            "pairs='tiles' or pairs='sampled'."
         )
     if way == "sampled":
         return sampled.Sampled(stream)
@@ -147,7 +152,9 @@ def sums_for(block: Block, way: str, dim: int, stream: Stream, scale: float, noi
 def _costs(block: Block, dim: int, scale: float) -> dict[str, float]:
     pairs, copies = block.pairs, 1 + block.pairs.symmetric
     layered = len(block.terms) > 1 and not block.family.exponential
-    cells = ((9 * scale + 6) / mesh.SPACING) ** dim * _MESH_LAYERS**layered
+    # A heavy tail needs the grid twice over, and finer.
+    width = 9 * scale + 6 if type(block.geometry) is Squared else 27 * scale
+    cells = (width / mesh.SPACING) ** dim * _MESH_LAYERS**layered
     taps = sum(pairs.shape) / copies * 4 ** (dim + layered)
     on_mesh = taps * _MESH_TAP + cells * _MESH_CELL + 1e6
     return {

@@ -10,7 +10,16 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from torchlsm.model.families import Family
-from torchlsm.model.geometries import GEOMETRIES, QUADRATIC, Geometry, Radial, Squared, factors
+from torchlsm.model.geometries import (
+    BOUNDED,
+    GEOMETRIES,
+    QUADRATIC,
+    Geometry,
+    HeavyTailed,
+    Radial,
+    Squared,
+    factors,
+)
 from torchlsm.model.pairs import Pairs
 from torchlsm.model.precision import full_precision
 from torchlsm.model.tensors import Index, Values, at_ends, means, strips, trace
@@ -57,6 +66,9 @@ class Predictor:
             added = left.mT @ right
             if not self.form and isinstance(geometry, Radial):
                 added = geometry.profile(added.relu(), **unknowns)
+        elif isinstance(geometry, Radial) and self.is_built_in:  # far faster with D not last
+            gaps = torch.sub(*at_ends(self.rows, row, self.columns, column))
+            added = geometry.profile(gaps.square().sum(-3), **unknowns)
         else:
             row, column = self.pairs.listed(row, column)
             ends = [one.movedim(-3, -1) for one in at_ends(self.rows, row, self.columns, column)]
@@ -126,6 +138,12 @@ class Predictor:
         u, v, a, b, *others = tensors
         values = dict(zip(self.values, others, strict=True))
         return replace(self, rows=u, columns=v, row_offset=a, column_offset=b, values=values)
+
+    def farther(self, squared: Tensor) -> "Predictor":
+        """With this added to every squared distance, by one more coordinate."""
+        lift = squared.sqrt()[..., None, None].expand_as(self.rows[..., :1, :])
+        columns = torch.cat([self.columns, torch.zeros_like(self.columns[..., :1, :])], -2)
+        return replace(self, rows=torch.cat([self.rows, lift], -2), columns=columns)
 
     def without_terms(self) -> "Predictor":
         return replace(self, terms=[])
@@ -224,9 +242,11 @@ class Block:
         pairs, family, eta = self.pairs, self.family, self.predictor(values)
         if (covariance := self._covariance(values)) is None:
             total = self.sums.over_ties(eta)
-        else:
+        elif type(self.geometry) is Squared:
             total = self.sums.over_ties(self.predictor(means(values)))
             total = total.add(trace(covariance), alpha=-pairs.total)
+        else:  # a convex profile is at least its value at the mean squared distance
+            total = self.sums.over_ties(self.predictor(means(values)).farther(trace(covariance)))
         if family.log_base:
             base = family.log_base(pairs.distinct_count, **eta.parameters)
             total = total + (base * pairs.distinct_weight).sum((-2, -1))
@@ -242,14 +262,14 @@ class Block:
         terms = [term for term in self.terms if term.has_pair_part("z.covariance" in values)]
         ends = [term.at_ends(values) for term in self.terms]
         row_offset, column_offset = (_total([end[side] for end in ends], rows) for side in (0, 1))
-        names = [*self.family.parameters, *geometry.unknowns]
+        names = list(self.family.parameters)
         names += [name for term in terms for name in term.unknown_names or ()]
-        if type(geometry) not in QUADRATIC:
+        if type(geometry) not in (*QUADRATIC, *BOUNDED):
             names.append(slope_name(pairs))
         elif (stretch := self.stretch(values)) is not None:
             rows, row_offset = stretch[0] @ rows, row_offset + stretch[1][..., None]
             columns = rows if pairs.within else stretch[0] @ columns
-        used = {name: values[name] for name in names if name in values}
+        used = {name: values[name] for name in names if name in values} | self._unknowns(values)
         return Predictor(
             pairs, self.family, geometry, terms, rows, columns, row_offset, column_offset, used
         )
@@ -260,16 +280,21 @@ class Block:
         return eta.closeness(slice(None), slice(len(points)))
 
     def stretch(self, values: Values) -> tuple[Tensor, Tensor] | None:
-        """A quadratic geometry takes in a slope, and a shared covariance, as a linear map of the
-        points and a shift of η."""
+        """Most built-in geometries take in a slope, and a shared covariance, as a linear map of
+        the points and a shift of η."""
         covariance, log_slope = self._covariance(values), values.get(slope_name(self.pairs))
+        geometry: Any = self.geometry
         if log_slope is None:
-            return None if covariance is None else Squared.blurred(covariance)
+            return (
+                None
+                if covariance is None
+                else geometry.blurred(covariance, **self._unknowns(values))
+            )
         root = (log_slope / 2).exp()[..., None, None]
         if covariance is None:
             identity = torch.diag_embed(torch.ones_like(values["z"][..., 0, :]))
             return root * identity, torch.zeros_like(log_slope)
-        whitening, shift = Squared.blurred(covariance)
+        whitening, shift = geometry.blurred(covariance, **self._unknowns(values))
         return root * whitening, shift
 
     @property
@@ -277,12 +302,20 @@ class Block:
         return any(term.unknown_names is None for term in self.terms)
 
     @property
-    def has_pair_terms(self) -> bool:
-        return any(term.has_pair_part(is_belief=True) for term in self.terms)
+    def has_dense_terms(self) -> bool:
+        """Whether most pairs may have an addition of their own."""
+        return any(term.has_pair_part(True) and not term.is_sparse for term in self.terms)
 
     @property
     def tells_alters_apart(self) -> bool:
         return any(term.tells_alters_apart for term in self.terms)
+
+    def _unknowns(self, values: Values) -> Values:
+        """The geometry's. ρ times a heavy tail is the tail ρν, on points stretched by √ρ."""
+        unknowns = {name: values[name] for name in self.geometry.unknowns}
+        if type(self.geometry) is HeavyTailed and slope_name(self.pairs) in values:
+            unknowns["log_tail"] = unknowns["log_tail"] + values[slope_name(self.pairs)]
+        return unknowns
 
     def _covariance(self, values: Values) -> Tensor | None:
         """Of √ρ·(u − v)."""

@@ -14,7 +14,6 @@ from torch import Tensor
 from torchlsm.data.labels import distinct_labels
 from torchlsm.data.network import EgoNetwork
 from torchlsm.errors import InputError, check_choice
-from torchlsm.limits import check_dense
 from torchlsm.model.latents import Effects
 from torchlsm.model.pairs import Pairs
 from torchlsm.model.priors import Gaussian
@@ -53,7 +52,7 @@ class _NodeDesign(Linear):
         assert self.rows is not None
         assert self.columns is not None
         products = torch.mul(*at_ends(self.rows, row, self.columns, column))
-        return _combined(values[f"{self.name}.variance"], products)
+        return combined(values[f"{self.name}.variance"], products)
 
 
 class _PairDesign(Linear):
@@ -79,8 +78,8 @@ class _PairDesign(Linear):
     def at_pairs(self, pairs: Pairs, values: Values, row: Index, column: Index) -> Tensor:
         (mean, variance), x = self.belief(values), self.table[row, column][None]
         if variance is None:
-            return _combined(mean, x)
-        return _combined(torch.cat([mean, variance / 2], -1), torch.cat([x, x * x]))
+            return combined(mean, x)
+        return combined(torch.cat([mean, variance / 2], -1), torch.cat([x, x * x]))
 
 
 class _MatchDesign(_PairDesign):
@@ -97,10 +96,10 @@ class _MatchDesign(_PairDesign):
     def at_pairs(self, pairs: Pairs, values: Values, row: Index, column: Index) -> Tensor:
         other, own = super().at_pairs(pairs, values, slice(None), slice(None)).split(1, -1)
         same = torch.sub(*at_ends(self.row_code, row, self.column_code, column)).eq_(0)
-        return other + _combined((own - other)[..., 0], same[None])
+        return other + combined((own - other)[..., 0], same[None])
 
 
-def _combined(coefficients: Tensor, designs: Tensor) -> Tensor:
+def combined(coefficients: Tensor, designs: Tensor) -> Tensor:
     """(..., K) times (K, rows, columns). As a matrix product, its gradient is one pass."""
     return (coefficients @ designs.flatten(1)).unflatten(-1, designs.shape[1:])
 
@@ -132,38 +131,6 @@ class Covariate(Recipe):
         prior = Gaussian(0.0, _PRIOR_VARIANCE)
         builder.add_latent(Effects(factor, prior, np.full(len(labels), events)))
         return factor
-
-    def _add_tables(self, builder: Builder, tables: Mapping[Pairs, np.ndarray]) -> None:
-        cells = {
-            block: table[~np.eye(len(table), dtype=bool)] if block.within else table.ravel()
-            for block, table in tables.items()
-        }
-        centres = {block: values.mean() if values.size else 0.0 for block, values in cells.items()}
-        scale = _scale(np.concatenate([cells[block] - centres[block] for block in cells]).std())
-        factor = self._add_coefficients(builder, [self.name], scale, centres)
-        for block, table in tables.items():
-            _PairDesign(factor, (table - centres[block]) / scale).attach_to(builder, block)
-
-
-class SharedAlters(Covariate):
-    """log(1 + alters in common), as a covariate of ego–ego ties."""
-
-    def __init__(self, name: str = "shared_alters") -> None:
-        super().__init__(name, "ego")
-
-    def __repr__(self) -> str:
-        return type(self).__name__
-
-    def attach(self, builder: Builder) -> None:
-        network = builder.network
-        if not network.alters:
-            raise InputError("SharedAlters needs a network with alters.")
-        check_dense(len(network.egos) ** 2, "SharedAlters", "leave the term out")
-        shared = (network.contacts @ network.contacts.T).toarray()
-        self._add_tables(builder, {builder.chosen("ego")[0]: np.log1p(shared)})
-
-    def settings(self) -> dict[str, Any]:
-        return {"name": self.name}
 
 
 class PairCovariate(Covariate):
@@ -206,6 +173,19 @@ class PairCovariate(Covariate):
     def from_settings(cls, settings: dict[str, Any]) -> Self:
         table = pd.DataFrame(settings["values"], *settings["labels"])
         return cls(settings["name"], table, settings["blocks"])
+
+    def _add_tables(self, builder: Builder, tables: Mapping[Pairs, np.ndarray]) -> None:
+        cells = {
+            block: table[~np.eye(len(table), dtype=bool)] if block.within else table.ravel()
+            for block, table in tables.items()
+        }
+        centres = {block: values.mean() if values.size else 0.0 for block, values in cells.items()}
+        scale = usable_scale(
+            np.concatenate([cells[block] - centres[block] for block in cells]).std()
+        )
+        factor = self._add_coefficients(builder, [self.name], scale, centres)
+        for block, table in tables.items():
+            _PairDesign(factor, (table - centres[block]) / scale).attach_to(builder, block)
 
     def _refuse(self, table: pd.DataFrame, faulty: np.ndarray, why: str) -> None:
         if faulty.any():
@@ -273,7 +253,7 @@ class NodeCovariate(NodeAttribute):
         covered = _covered(network, self.series.index, self.name)
         kinds = {"z": network.egos * (covered != "alter"), "w": network.alters * (covered != "ego")}
         labels, design = self._design(self._values(kinds["z"] + kinds["w"]))
-        centre, scale = design.mean(0), _scale(design.std(0))
+        centre, scale = design.mean(0), usable_scale(design.std(0))
         parts = np.split(((design - centre) / scale).T, [len(kinds["z"])], axis=1)
         features = {kind: part for kind, part in zip(kinds, parts, strict=True) if part.size}
         ends = {}
@@ -325,7 +305,7 @@ class Homophily(NodeAttribute):
             selves = n * block.within
             pairs = n * len(sides[block.partner]) - selves
             centres[block] = (sizes["z"] @ sizes[block.partner] - selves) / max(pairs, 1)
-        scale = _scale(np.sqrt(np.mean([share * (1 - share) for share in centres.values()])))
+        scale = usable_scale(np.sqrt(np.mean([share * (1 - share) for share in centres.values()])))
         factor = self._add_coefficients(builder, [self.name], scale, centres)
         for block, centre in centres.items():
             levels = (np.arange(2) - centre) / scale
@@ -343,6 +323,6 @@ def _covered(network: EgoNetwork, labels: pd.Index, name: str) -> str:
     return "all" if egos and alters else "ego" if egos else "alter"
 
 
-def _scale(deviation: Any) -> Any:
+def usable_scale(deviation: Any) -> Any:
     """A constant covariate is left unscaled; its coefficient then keeps its prior."""
     return np.where(deviation > 0, deviation, 1.0)[()]

@@ -8,6 +8,10 @@ from torch import Tensor, nn
 from torchlsm.errors import InputError
 
 _APEX = 1e-12  # rounds the cone of a distance at zero, where it has no gradient
+# The heavy tail's bound: its rule over rates, the distances at which it is checked, and how sharp
+# its smooth maximum is. That lies a little above the largest gap, which covers those between.
+_RATES, _SHARPNESS = 48, 200.0
+_RADII = 0, 0.5, 1, 1.4, 2, 2.8, 4, 6, 10, 30
 
 
 class Geometry(nn.Module):
@@ -69,12 +73,9 @@ class Squared(Radial):
     def profile(self, squared: Tensor) -> Tensor:
         return -squared
 
-    @staticmethod
-    def blurred(covariance: Tensor) -> tuple[Tensor, Tensor]:
+    def blurred(self, covariance: Tensor) -> tuple[Tensor, Tensor]:
         """W and c for which log E exp(−|d + ε|²) = c − |Wd|², where ε has this covariance."""
-        identity = torch.eye(covariance.shape[-1], dtype=covariance.dtype, device=covariance.device)
-        root = torch.linalg.cholesky_ex(torch.add(identity, covariance, alpha=2)).L
-        whitening = torch.linalg.solve_triangular(root, identity, upper=False)
+        whitening = _whitening(covariance)
         return whitening, whitening.diagonal(0, -2, -1).log().sum(-1)
 
 
@@ -93,6 +94,29 @@ class HeavyTailed(Radial):
     def profile(self, squared: Tensor, log_tail: Tensor) -> Tensor:
         return -log_tail.exp() * (squared * (-log_tail).exp()).log1p()
 
+    def blurred(self, covariance: Tensor, log_tail: Tensor) -> tuple[Tensor, Tensor]:
+        """W and c for which log E exp profile(|d + ε|²) ≤ c + profile(|Wd|²), for every d.
+
+        exp(profile) is the mean of exp(−λ|d|²) over λ ~ Gamma(ν, rate ν), and each of those has
+        the squared distance's closed form. The gap is convex in d's squares along the axes of the
+        covariance, so c is its largest value along those.
+        """
+        like, tail = covariance.new_ones(()), log_tail.exp()[..., None]
+        spreads = 2 * torch.linalg.eigvalsh(covariance.nan_to_num(1, 1, 1))[..., None]
+        # An even rule in log λ, over all but about exp(−12) of the mass on either side.
+        reach = (24 / tail).sqrt().detach()
+        low, high = -reach - (12 / tail.detach()).clamp(max=12), (1 + reach + reach**2 / 2).log()
+        log_rate = low + (high - low) * torch.linspace(0, 1, _RATES, device=like.device).to(like)
+        rate = log_rate.exp()
+        log_weight = (tail * (log_rate - rate)).log_softmax(-1)
+        widened = 1 + spreads * rate[..., None, :]  # (..., axes, rates)
+        log_weight = log_weight - widened.log().sum(-2) / 2
+        squares = like.new_tensor(_RADII).square() * (1 + spreads)  # (..., axes, radii)
+        decay = squares[..., None] * (rate[..., None, :] / widened)[..., None, :]
+        exact = (log_weight[..., None, None, :] - decay).logsumexp(-1)
+        gaps = exact - self.profile(squares / (1 + spreads), log_tail[..., None, None])
+        return _whitening(covariance), (_SHARPNESS * gaps).logsumexp((-2, -1)) / _SHARPNESS
+
 
 class Dot(Geometry):
     """u·v, as in graph autoencoders."""
@@ -102,6 +126,7 @@ class Dot(Geometry):
 
 
 GEOMETRIES = {"squared": Squared, "distance": Distance, "heavy_tailed": HeavyTailed, "dot": Dot}
+BOUNDED = Squared, HeavyTailed  # those with a closed-form bound
 # (c, s) for the geometries that are c·u·v − s·(|u|² + |v|²), and so one matrix product.
 QUADRATIC: dict[type, tuple[float, float]] = {Squared: (2.0, 1.0), Dot: (1.0, 0.0)}
 
@@ -116,6 +141,13 @@ def factors(
         torch.cat([form[0] * u, torch.ones_like(own_u), own_u], -2),
         torch.cat([v, own_v, torch.ones_like(own_v)], -2),
     )
+
+
+def _whitening(covariance: Tensor) -> Tensor:
+    """W with WᵀW = (I + 2S)⁻¹."""
+    identity = torch.eye(covariance.shape[-1], dtype=covariance.dtype, device=covariance.device)
+    root = torch.linalg.cholesky_ex(torch.add(identity, covariance, alpha=2)).L
+    return torch.linalg.solve_triangular(root, identity, upper=False)
 
 
 def as_geometry(geometry: Any) -> Geometry:

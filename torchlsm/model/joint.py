@@ -15,7 +15,7 @@ from torchlsm.errors import InputError, check_seed, check_whole
 from torchlsm.model.block import Block
 from torchlsm.model.encoder import Encoding
 from torchlsm.model.families import FAMILY_PRIOR_SCALE, Family, as_family
-from torchlsm.model.geometries import Geometry, Squared, as_geometry
+from torchlsm.model.geometries import BOUNDED, Geometry, as_geometry
 from torchlsm.model.latents import Effects, EncodedPositions, Latent, Positions, draw
 from torchlsm.model.options import ModelOptions
 from torchlsm.model.pairs import Pairs
@@ -92,7 +92,7 @@ class JointModel(nn.Module):
 
     def log_prior(self, values: Values) -> Tensor:
         """Of the unknowns in ``values``, and the weights of a user's terms."""
-        parts = [one.log_prior(values) for name, one in self.latents.items() if name in values]
+        parts = [one.log_prior(values) for name, one in self.latents.items() if name in values and one.size]
         total: Any = torch.stack(parts).sum(0)
         return sum((term.log_prior() for term in self.user_terms), total)
 
@@ -144,7 +144,7 @@ class JointModel(nn.Module):
             belief = self.encoder.resting_values() if at_rest else self.encoder()
         for latent in self.latents.values():
             belief |= latent.moments()
-        if self.learns_scale:
+        if self.learns_scale and LOG_PRIOR_SCALE not in belief:
             network, (z, w) = self.network, (self.z, self.w)
             degree = 2 * (network.n_ego_ties + network.n_alter_ties) / len(network.labels)
             variance = (z.squares(belief) + w.squares(belief)) / (z.size + w.size)
@@ -270,7 +270,7 @@ class JointModel(nn.Module):
 
     @property
     def has_jensen_bound(self) -> bool:
-        return type(self.geometry) is Squared and self.z.shared and self.w.shared
+        return type(self.geometry) in BOUNDED and self.z.shared and self.w.shared
 
     @property
     def has_closed_form(self) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torchlsm.data.nearby import draw_nearby
 from torchlsm.data.network import EgoNetwork, Ties
 from torchlsm.model.block import Block, Predictor
+from torchlsm.model.contacts import FromContacts
 from torchlsm.model.families import FAMILIES
 from torchlsm.model.geometries import Squared
 from torchlsm.model.joint import JointModel
@@ -24,19 +25,41 @@ def sample_networks(
     model: JointModel, states: Iterable[Values], generator: torch.Generator
 ) -> Iterator[EgoNetwork]:
     """One network for each state. Alters are drawn given that they pass the selection rule."""
-    network = model.network
+    network = replace(model.network, notes=("Simulated from a fitted model.",), events=None)
     at_once = max(1, _PAIRS_AT_ONCE // (len(network.egos) * len(network.labels)))
     for batch in states:
         for start in range(0, len(batch["z"]), at_once):
             values = member(batch, slice(start, start + at_once))
-            counts = _draw(model.ego_blocks, values, 0, generator)
-            counts |= _draw(model.alter_blocks, values, model.options.min_degree, generator)
-            for k in range(len(values["z"])):
-                drawn = {
-                    name: Ties(counts[name][k], network.blocks[name].hidden) for name in counts
-                }
-                notes = ("Simulated from a fitted model.",)
-                yield replace(network, blocks={**network.blocks, **drawn}, notes=notes, events=None)
+            drawn = [network] * len(values["z"])
+            drawn = _drawn(drawn, model.alter_blocks, values, model.options.min_degree, generator)
+            if not any(isinstance(term, FromContacts) for term in model.modules()):
+                yield from _drawn(drawn, model.ego_blocks, values, 0, generator)
+                continue
+            for k, one in enumerate(drawn):
+                (block,), state = model.ego_blocks, member(values, slice(k, k + 1))
+                terms = [
+                    term.given(one.contacts, model.like) if isinstance(term, FromContacts) else term
+                    for term in block.terms
+                ]
+                yield from _drawn([one], [replace(block, terms=terms)], state, 0, generator)
+
+
+def _drawn(
+    networks: list[EgoNetwork],
+    blocks: list[Block],
+    values: Values,
+    min_degree: int,
+    generator: torch.Generator,
+) -> list[EgoNetwork]:
+    """Each network with new ties in these blocks, from its own state."""
+    counts = _draw(blocks, values, min_degree, generator).items()
+    new = (
+        {name: Ties(own[k], network.blocks[name].hidden) for name, own in counts}
+        for k, network in enumerate(networks)
+    )
+    return [
+        replace(one, blocks={**one.blocks, **ties}) for one, ties in zip(networks, new, strict=True)
+    ]
 
 
 @torch.no_grad()

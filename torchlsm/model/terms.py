@@ -62,6 +62,7 @@ class Term(nn.Module):
     # The only tensors that it depends on, by name. None means any, which rules out fast paths.
     unknown_names: tuple[str, ...] | None = None
     tells_alters_apart = True  # whether alters with equal ties may still differ in it
+    is_sparse = False  # whether ``at_pairs`` is zero outside the pairs that ``support()`` lists
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
         """The addition to η for each pair, which is never a node and itself.
