@@ -3,6 +3,7 @@
 import math
 
 import torch
+from scipy.integrate import quad
 from torch.distributions import HalfNormal, MultivariateNormal, Normal, StudentT, kl_divergence
 
 INTERCEPTS = {"ego": "alpha", "alter": "beta", "outgoing": "beta", "incoming": "beta_in"}
@@ -80,8 +81,6 @@ def gaussian_prior(model, name, values):
         return mean, variance**0.5
     if name.startswith("covariate"):
         return 0.0, 2**0.5
-    if name.startswith("log_slope"):
-        return 0.0, 0.5
     return {
         "z": (0.0, options.scale),
         "w": (0.0, options.scale),
@@ -97,6 +96,10 @@ def log_prior(model, name, values):
     value, prior = values[name], type(model.prior).__name__
     if name.endswith("_log_scale"):
         return HalfNormal(value.new_ones(())).log_prob(value.exp()) + value
+    if name.startswith("log_slope"):
+        return (
+            value - (4 * value).exp() / 4 - math.log(quad(lambda s: math.exp(-(s**4) / 4), 0, 9)[0])
+        )
     if name in ("z", "w") and prior == "Student":
         return StudentT(value.new_tensor(4.0)).log_prob(value).sum()
     if name in ("z", "w") and prior == "Mixture":

@@ -73,7 +73,7 @@ def fit(
             alters were not selected. By default the smallest degree present (the paper: 0).
         options: those of :class:`LatentSpaceModel`, such as ``preset="paper"``. Here
             ``pairs`` is ``"auto"`` by default. Except under that preset, ``prior_scale`` is
-            learned, and up to 4·10⁶ pairs without alters the ``geometry`` is ``"heavy_tailed"``.
+            learned, and for up to 5,000 nodes without alters the ``geometry`` is ``"heavy_tailed"``.
     """
     check_choice("method", method, METHODS)
     check_whole("restarts", 1 if restarts is None else restarts, 1)
@@ -102,7 +102,7 @@ def fit(
     bars, posterior = Progress(progress), Posterior(model.eval())
     pairs = len(model.network.egos) * len(model.network.labels)
     with threads_for(pairs):
-        searcher = Searcher(model, seed, max_iterations, bars, distributed)
+        searcher = Searcher(model, seed, max_iterations, bars, distributed, calibration is None)
         search, maps = searcher.run(method, restarts, isinstance(network, LatentSpaceModel))
     if calibration is not None:
         with threads_for(3 * pairs):  # it does about that much more work in each operation

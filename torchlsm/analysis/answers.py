@@ -120,17 +120,24 @@ class Answers:
         """Each ego's root mean squared distance to the others, most central (smallest) first."""
         return centrality(self.posterior)
 
-    def clusters(self) -> pd.DataFrame:
-        """Each ego's ``cluster``, from 1, and the share of posterior draws that leave it there."""
-        return self._clustering.table()
+    def clusters(self, k: int | None = None) -> pd.DataFrame:
+        """Each ego's ``cluster``, from 1, in the best split, and the ``probability`` of that.
 
-    def co_clustering(self) -> pd.DataFrame:
-        """N × N: the share of posterior draws in which two egos are in one cluster."""
-        return self._clustering.together()
+        ``k`` fixes the number of groups. ``strength`` is the verdict of ``cluster_strength``.
+        """
+        return self._clustering(k).table()
 
-    def cluster_agreement(self, attribute: Any) -> pd.DataFrame:
-        """The adjusted Rand index of the clusters with a Series or dict by label."""
-        return self._clustering.agreement(attribute)
+    def cluster_strength(self, k: int | None = None) -> pd.Series:
+        """The split's modularity, beside that of networks without groups."""
+        return self._clustering(k).strength.copy()
+
+    def co_clustering(self, k: int | None = None) -> pd.DataFrame:
+        """N × N: the probability that two egos are in one cluster."""
+        return self._clustering(k).together()
+
+    def cluster_agreement(self, attribute: Any, k: int | None = None) -> pd.DataFrame:
+        """How a Series or dict by label agrees with the clusters, and with the map itself."""
+        return self._clustering(k).agreement(attribute)
 
     def substitutes(self, top: int = 20) -> pd.DataFrame:
         """The pairs of egos, tied or not, most likely to hold one place in the network."""
@@ -142,10 +149,10 @@ class Answers:
         check_whole("top", top, 1, MAX_TOP)
         return missing_links(self.posterior, top, kind)
 
-    def bridges(self, top: int = 20) -> pd.DataFrame:
+    def bridges(self, top: int = 20, k: int | None = None) -> pd.DataFrame:
         """The alters that join the most pairs of egos from different clusters."""
         check_whole("top", top, 1, MAX_TOP)
-        return self._clustering.bridges(top)
+        return self._clustering(k).bridges(top)
 
     def service_numbers(self) -> pd.DataFrame:
         """Alters that are probably not people, with the number and share of egos tied to each."""
@@ -179,9 +186,15 @@ class Answers:
         rotation, shift = procrustes(points, goal)
         return replace(self, frame=(rotation.numpy(), shift.numpy()))
 
+    def _clustering(self, k: int | None) -> Clustering:
+        check_whole("The number of clusters", 1 if k is None else k, 1)
+        if k not in self._clusterings:
+            self._clusterings[k] = Clustering.of(self.posterior, k)
+        return self._clusterings[k]
+
     @cached_property
-    def _clustering(self) -> Clustering:
-        return Clustering.of(self.posterior)
+    def _clusterings(self) -> dict[int | None, Clustering]:
+        return {}
 
     def _cloud(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         return self._framed(*self.posterior.positions(name))

@@ -1,66 +1,109 @@
 """Groups of egos, how firm they are, what they agree with, and the alters between them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial import KDTree
+from scipy.special import softmax
 
 from torchlsm.analysis.estimates import COLUMNS, ego_draws, summarise_draws
-from torchlsm.analysis.mixture import Mixture, choose_mixture
+from torchlsm.analysis.evidence import Evidence
+from torchlsm.analysis.partitions import Cuts, Graph, nearest_group, subsample, undirected_ties
+from torchlsm.analysis.strength import strength
 from torchlsm.data.labels import distinct_labels
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.services import likely_service_numbers
 from torchlsm.data.wording import examples
-from torchlsm.errors import InputError
+from torchlsm.errors import InputError, check_whole
 from torchlsm.inference.posterior import Posterior
 from torchlsm.limits import check_dense
 
-_MOST_FITTED = 2000  # egos to which the mixture is fitted; the rest are assigned to its groups
+MOST_GROUPS = 100
+# Each number up to 12, and then steps of about a sixth.
+_NUMBERS = *range(2, 13), 14, 16, 18, 21, 24, 28, 32, 37, 43, 50
+_PATIENCE = 4  # numbers of groups that are tried past the best so far
+# Starts and draws, each within a budget of egos, and no fewer than its last number.
+_STARTS, _DRAWS = (7, 5000, 1), (200, 40_000, 10)
+_SWEEPS, _SWEEPS_PER_DRAW = 12, 4
+_MOST_MOVED = 20_000  # egos past which only the chosen split has its nodes moved
 _MOST_COMPARED = 20_000  # egos on which agreement is measured
 _MOST_CODES = 12  # a numeric attribute with more values is a quantity
-_ROUNDS_PER_DRAW = 3
-_PERMUTATIONS = 999
+_NEIGHBOURS, _PERMUTATIONS = 5, 999
 
 
 @dataclass(frozen=True)
 class Clustering:
-    """Each ego's group on the map, from 0 and largest first, and in each posterior draw."""
+    """Each ego's group, from 0 and largest first, and other splits that the data allow."""
 
-    network: EgoNetwork
+    posterior: Posterior
     groups: np.ndarray
     draws: np.ndarray
+    maps: list[np.ndarray]  # the central map, then some posterior draws
 
     @classmethod
-    def of(cls, posterior: Posterior) -> Self:
-        network = posterior.model.network
-        points, covariances = (part.cpu().double().numpy() for part in posterior.positions("z"))
-        fitted = _subsample(len(points), _MOST_FITTED)
-        noise = covariances.diagonal(0, 1, 2).mean(1, keepdims=True)
-        mixture = choose_mixture(points[fitted], noise[fitted])
-        found = mixture.log_joint(points, noise).argmax(1)
+    def of(cls, posterior: Posterior, k: int | None = None) -> Self:
+        """Cut the map into each number of groups, move egos by their ties, and keep the best."""
+        network, rng = posterior.model.network, np.random.default_rng(0)
+        n, centre = len(network.egos), posterior.positions("z")[0].cpu().double().numpy()
+        check_whole("The number of clusters", 1 if k is None else k, 1, min(n, MOST_GROUPS))
+        drawn = list(islice(ego_draws(posterior), 2 * _affordable(_DRAWS, n)))[::2]
+        maps = [centre, *drawn[:: -(-len(drawn) // 10)]]
+        if k == 1 or (k is None and n < 4):
+            return cls(posterior, np.zeros(n, int), np.zeros((2, n), np.int8), maps)
+        ties = undirected_ties(network)
+        graph, evidence = Graph.of_egos(*ties), Evidence(*ties)
+        numbers = [k] if k else [one for one in _NUMBERS if one <= n // 2]
+        splits, scores = zip(*_splits(graph, evidence, maps, numbers, rng), strict=True)
+        if max(scores) < 0:  # no split pays for itself, and the cheapest would be one ego alone
+            fewest = np.stack([one for one in splits if one.max() < numbers[0]])
+            splits = tuple(graph.moved(fewest, _SWEEPS, rng, "modularity"))
+            scores = tuple(graph.modularity(np.stack(splits)))
+        found = graph.moved(splits[np.argmax(scores)][None], _SWEEPS * (n > _MOST_MOVED), rng)[0]
         groups = pd.Series(found).value_counts().index.get_indexer(found)
-        if not groups.any():
-            return cls(network, groups, np.zeros((2, len(groups)), np.int8))
-        # Refitting from the map's groups keeps their numbers, whatever the draw's rotation.
-        draws = []
-        for drawn in ego_draws(posterior):
-            own = Mixture.fitted(drawn[fitted], groups[fitted], 0.0, _ROUNDS_PER_DRAW)
-            draws.append(own.log_joint(drawn).argmax(1).astype(np.int8))
-        return cls(network, groups, np.stack(draws))
+        # Differences of evidence vary from sample to sample, about as the root of its size.
+        weights = softmax(np.array(scores) / max(1, np.sqrt(max(*scores, 0)) / 2))
+        chosen, draws = rng.choice(len(splits), len(drawn), p=weights), []
+        for number in np.unique(chosen):
+            own = (points for points, one in zip(drawn, chosen, strict=True) if one == number)
+            starts = np.stack([nearest_group(points, points, splits[number]) for points in own])
+            for part in np.array_split(starts, min(len(starts), 1 + starts.size // 100_000)):
+                draws.append(graph.moved(part, _SWEEPS_PER_DRAW, rng, "sampling").astype(np.int8))
+        return cls(posterior, groups, np.concatenate(draws), maps)
+
+    @property
+    def network(self) -> EgoNetwork:
+        return self.posterior.model.network
 
     def table(self) -> pd.DataFrame:
-        columns = {"cluster": self.groups + 1, "probability": (self.draws == self.groups).mean(0)}
-        return pd.DataFrame(columns, pd.Index(self.network.egos, name="label"))
+        """An ego stays if it is in the drawn group that is matched, one to one, with its own."""
+        stays, k = np.zeros(len(self.groups)), self.groups.max() + 1
+        for draw in self.draws:
+            overlap = np.bincount(self.groups * MOST_GROUPS + draw, minlength=k * MOST_GROUPS)
+            match = linear_sum_assignment(overlap.reshape(k, -1), maximize=True)[1]
+            stays += draw == match[self.groups]
+        columns = {"cluster": self.groups + 1, "probability": stays / len(self.draws)}
+        table = pd.DataFrame(columns, pd.Index(self.network.egos, name="label"))
+        return table.assign(strength=self.strength["verdict"])
+
+    @cached_property
+    def strength(self) -> pd.Series:
+        if not self.groups.any():
+            return pd.Series({"clusters": 1, "verdict": "weak"})
+        return strength(self.posterior, self.groups, self.maps[1:])
 
     def together(self) -> pd.DataFrame:
         egos = pd.Index(self.network.egos, name="label")
         check_dense(len(egos) ** 2, "The co-clustering table", "use the probability in clusters()")
         total = np.zeros((len(egos), len(egos)))
-        for group in range(self.groups.max() + 1):
+        for group in range(self.draws.max() + 1):
             inside = (self.draws == group).astype(np.float32)
             total += inside.T @ inside
         return pd.DataFrame(total / len(self.draws), egos, egos)
@@ -68,14 +111,15 @@ class Clustering:
     def agreement(self, attribute: pd.Series | Mapping[Any, Any]) -> pd.DataFrame:
         values = ego_categories(self.network, attribute)
         known = np.flatnonzero(values.notna())
-        known = known[_subsample(len(known), _MOST_COMPARED)]
+        known = known[subsample(len(known), _MOST_COMPARED)]
         codes, groups = pd.factorize(values)[0][known], self.groups[known]
         index, rng = _adjusted_rand(groups, codes), np.random.default_rng(0)
         by_chance = [_adjusted_rand(groups, rng.permutation(codes)) for _ in range(_PERMUTATIONS)]
         drawn = [_adjusted_rand(draw[known], codes) for draw in self.draws]
         lower, upper = np.quantile(drawn, [0.025, 0.975])
-        p_value = (1 + np.sum(np.array(by_chance) >= index - 1e-12)) / (1 + _PERMUTATIONS)
-        row = {"ari": index, "lower": lower, "upper": upper, "p_value": p_value}
+        row = {"ari": index, "lower": lower, "upper": upper}
+        row["p_value"] = _p_value(index, np.array(by_chance))
+        row |= _agreement_with_map(self.maps[0][known], codes, rng)
         name = "attribute" if values.name is None else str(values.name)
         return pd.DataFrame(row | {"egos": len(known)}, pd.Index([name], name="attribute"))
 
@@ -101,7 +145,7 @@ class Clustering:
         return pd.DataFrame(columns, labels.rename("label"))
 
     def _ties_by_group(self, ties: sparse.csr_array, groups: np.ndarray) -> sparse.csr_array:
-        shape, pairs = (ties.shape[0], self.groups.max() + 1), ties.tocoo()
+        shape, pairs = (ties.shape[0], int(groups.max()) + 1), ties.tocoo()
         return sparse.csr_array((pairs.data, (pairs.row, groups[pairs.col])), shape)
 
 
@@ -128,8 +172,46 @@ def service_numbers(network: EgoNetwork) -> pd.DataFrame:
     return pd.DataFrame({"egos": egos, "share": egos / len(network.egos)})
 
 
-def _subsample(n: int, most: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).choice(n, min(n, most), replace=False))
+def _p_value(observed: Any, by_chance: np.ndarray) -> float:
+    return (1 + np.sum(by_chance >= observed - 1e-12)) / (1 + len(by_chance))
+
+
+def _affordable(limits: tuple[int, int, int], n: int) -> int:
+    most, budget, least = limits
+    return int(np.clip(budget // n, least, most))
+
+
+def _splits(
+    graph: Graph, evidence: Evidence, maps: list[np.ndarray], numbers: list[int], rng: Any
+) -> Iterator[tuple[np.ndarray, float]]:
+    trees = [Cuts(points) for points in maps[: _affordable(_STARTS, graph.n)]]
+    best: list[float] = []
+    for k in numbers:
+        cuts = np.stack([tree.into(k) for tree in trees])
+        # Moves go by a simpler model than the evidence, so the map's own cut competes too.
+        moved = graph.moved(cuts, _SWEEPS, rng) if graph.n <= _MOST_MOVED else ()
+        scored = [(labels, evidence(labels)) for labels in (cuts[0], *moved)]
+        yield from scored
+        best.append(max(score for _, score in scored))
+        if len(best) - 1 - np.argmax(best) >= _PATIENCE:
+            return
+
+
+def _agreement_with_map(points: np.ndarray, codes: np.ndarray, rng: Any) -> dict[str, float]:
+    """How often an ego's nearest neighbours share its value."""
+    count = min(_NEIGHBOURS, len(points) // 4 + 1, len(points) - 1)
+    if count < 1:
+        return dict.fromkeys(("neighbours", "neighbours_by_chance", "map_p_value"), np.nan)
+    near = KDTree(points).query(points, range(1, count + 2))[1]
+    is_other = near != np.arange(len(points))[:, None]
+    own, other = np.nonzero(is_other)[0], near[is_other]
+    shuffled = (rng.permutation(codes) for _ in range(_PERMUTATIONS))
+    observed, *by_chance = (np.mean(one[own] == one[other]) for one in (codes, *shuffled))
+    return {
+        "neighbours": float(observed),
+        "neighbours_by_chance": float(np.mean(by_chance)),
+        "map_p_value": _p_value(observed, np.array(by_chance)),
+    }
 
 
 def _pairs_across(ties_by_group: sparse.csr_array) -> np.ndarray:

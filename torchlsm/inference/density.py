@@ -13,7 +13,7 @@ from torchlsm.inference.coordinates import Layout
 from torchlsm.inference.plan import choose_sums_
 from torchlsm.model.joint import LOG_PRIOR_SCALE, JointModel
 from torchlsm.model.latents import Latent
-from torchlsm.model.priors import Gaussian, LogHalfNormal
+from torchlsm.model.priors import Gaussian, LogScale
 from torchlsm.model.tensors import Values, means, member, trace
 
 _START_RESIDUAL = 0.3  # how far positions lie from where an encoder puts them
@@ -135,7 +135,7 @@ def _centre(latent: Latent) -> Any:
 def _centre_on_encoder(model: JointModel, name: str) -> None:
     scale = f"{name}_log_scale"
     model.latents[name].use_prior_(Gaussian(model.belief()[name], _START_RESIDUAL**2, scale))
-    _add_unknown(model, Latent(scale, LogHalfNormal(), 0.0, math.log(_START_RESIDUAL)))
+    _add_unknown(model, Latent(scale, LogScale(), 0.0, math.log(_START_RESIDUAL)))
 
 
 def _add_unknown(model: JointModel, latent: Latent) -> None:

@@ -20,6 +20,7 @@ from torchlsm.model.tensors import Stream
 METHODS = "lbfgs", "em", "svi"
 # Cells of Y and of the distinct columns of X, past which the search economises.
 LARGE_CELLS, HUGE_CELLS = 2_000_000, 200_000_000
+MAX_HEAVY_TAILED_NODES = 5000
 # Where each way to calibrate stops being worth its time.
 MAX_SAMPLED_PAIRS = 4_000_000
 MAX_HESSIAN_EGOS = 200
@@ -100,9 +101,9 @@ def chain_count(model: JointModel, integral_work: int | None = None) -> int:
 
 
 def default_geometry(network: EgoNetwork) -> str:
-    """The heavy tail wherever HMC can sample it at the speed of the tiles."""
-    is_small = len(network.egos) ** 2 / (2 - network.directed) <= MAX_SAMPLED_PAIRS
-    return "heavy_tailed" if is_small and not network.alters else "squared"
+    """The heavy tail, except where squared distance has a far faster path: alters, and the mesh."""
+    is_dear = network.alters or len(network.egos) > MAX_HEAVY_TAILED_NODES
+    return "squared" if is_dear else "heavy_tailed"
 
 
 @contextmanager

@@ -25,7 +25,8 @@ from torchlsm.progress import Progress
 # Gains in the ELBO below which a run stops: enough to rank starts, and then to finish one.
 _SEARCH_TOLERANCE = 0.1
 _FINAL_TOLERANCE, _FINAL_TOLERANCE_PER_NODE = 1e-7, 2e-9
-# A large network stops when nodes move by about a hundredth of their spread.
+# A large network, or a fit that calibration follows, stops when
+# nodes move by about a hundredth of their spread.
 _LARGE_TOLERANCE, _TOLERANCE_PER_NODE = 2.0, 1e-5
 _NUMBERS_AT_ONCE = 2**20  # parameters in one batch of restarts
 _SQUEEZE = 0.3  # of σ; in a tight prior, groups can still pass through one another
@@ -64,6 +65,7 @@ class Searcher:
     max_passes: int
     progress: Progress
     distributed: bool | None
+    is_final: bool  # whether this is the answer, and not where calibration starts
 
     def run(self, method: str, restarts: int | None, from_own_state: bool) -> tuple[Search, Tensor]:
         """Leave the best optimum in ``model``. Also returns every start's ego map, best first."""
@@ -71,6 +73,7 @@ class Searcher:
         plan, working = plan_search(model, method, restarts, from_own_state)
         coarsest = _TOLERANCE_PER_NODE * nodes * plan.large
         finest = max(_FINAL_TOLERANCE, _FINAL_TOLERANCE_PER_NODE * nodes, coarsest)
+        finest = finest if self.is_final else max(finest, _TOLERANCE_PER_NODE * nodes)
         free = trainable(working)
         rough = self._rough(plan, working)
         runs = share(

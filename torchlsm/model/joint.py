@@ -92,7 +92,11 @@ class JointModel(nn.Module):
 
     def log_prior(self, values: Values) -> Tensor:
         """Of the unknowns in ``values``, and the weights of a user's terms."""
-        parts = [one.log_prior(values) for name, one in self.latents.items() if name in values and one.size]
+        parts = [
+            one.log_prior(values)
+            for name, one in self.latents.items()
+            if name in values and one.size
+        ]
         total: Any = torch.stack(parts).sum(0)
         return sum((term.log_prior() for term in self.user_terms), total)
 

@@ -80,17 +80,27 @@ class Gaussian(Prior):
         )
 
 
-class LogHalfNormal(Prior):
-    """The logarithm of a standard half-normal scale."""
+class LogScale(Prior):
+    """The logarithm of a scale s with density ∝ exp(−sᵏ/k): flat below 1, and falling above it.
+
+    k = 2 is the standard half-normal.
+    """
 
     closed_form = True
 
+    def __init__(self, k: int = 2) -> None:
+        super().__init__()
+        self.k = k
+
     def forward(self) -> distributions.Distribution:
-        log = distributions.ExpTransform().inv
-        return distributions.TransformedDistribution(distributions.HalfNormal(1.0), [log])
+        steps = [distributions.ExpTransform().inv, distributions.AffineTransform(0, 1 / self.k)]
+        power = distributions.Gamma(1 / self.k, 1 / self.k)
+        return distributions.TransformedDistribution(power, steps)
 
     def log_density(self, points: Tensor, values: Values, variance: Tensor | None = None) -> Tensor:
-        return torch.add(points, (2 * points).exp(), alpha=-0.5) + math.log(2 / math.pi) / 2
+        k = self.k
+        constant = (1 - 1 / k) * math.log(k) - math.lgamma(1 / k)
+        return torch.add(points, (k * points).exp(), alpha=-1 / k) + constant
 
 
 class Mixture(Prior):

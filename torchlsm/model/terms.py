@@ -13,14 +13,14 @@ from torchlsm.errors import InputError, check_choice
 from torchlsm.model.coefficients import Coefficients
 from torchlsm.model.latents import Effects, Latent
 from torchlsm.model.pairs import Pairs
-from torchlsm.model.priors import Gaussian, LogHalfNormal
+from torchlsm.model.priors import Gaussian, LogScale
 from torchlsm.model.tensors import Index, Values
 
 ALTER_ACTIVITY = "alter_activity"
 ALTER_ACTIVITY_SCALE = f"{ALTER_ACTIVITY}_log_scale"
 BLOCK_CHOICES = "ego", "alter", "all"
 _START_SCALE = 0.5  # of activity effects
-_LOG_SLOPE_PRIOR_SCALE = 0.5  # a slope is most likely within a factor of three of 1
+_SLOPE_EDGE = 4  # a slope may be anything below 1, but a few ties must not make it far steeper
 
 
 @dataclass
@@ -170,7 +170,7 @@ class Activity(Recipe):
             scale = f"{name}_log_scale"
             latent = Effects(name, Gaussian(0.0, _START_SCALE**2, scale), degree)
             builder.add_latent(latent, per_alter=name == ALTER_ACTIVITY)
-            builder.add_latent(Latent(scale, LogHalfNormal(), 0.0, np.log(_START_SCALE)))
+            builder.add_latent(Latent(scale, LogScale(), 0.0, np.log(_START_SCALE)))
             return AtEnds(name, rows, columns)
 
         for pairs in builder.blocks:
@@ -189,7 +189,7 @@ class Activity(Recipe):
 
 
 class Slope(Recipe):
-    """A learned weight ρ on the geometry in each of ``blocks``, with log ρ ~ N(0, ¼)."""
+    """A learned weight ρ on the geometry in each of ``blocks``, with density ∝ exp(−ρ⁴/4)."""
 
     def __init__(self, blocks: str = "ego") -> None:
         super().__init__()
@@ -200,7 +200,7 @@ class Slope(Recipe):
         return {"blocks": self.blocks}
 
     def attach(self, builder: Builder) -> None:
-        prior = Gaussian(0.0, _LOG_SLOPE_PRIOR_SCALE**2)
+        prior = LogScale(_SLOPE_EDGE)
         for pairs in builder.chosen(self.blocks):
             builder.add_latent(Latent(slope_name(pairs), prior, pairs.row.numel()))
 
