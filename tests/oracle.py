@@ -97,9 +97,10 @@ def log_prior(model, name, values):
     if name.endswith("_log_scale"):
         return HalfNormal(value.new_ones(())).log_prob(value.exp()) + value
     if name.startswith("log_slope"):
-        return (
-            value - (4 * value).exp() / 4 - math.log(quad(lambda s: math.exp(-(s**4) / 4), 0, 9)[0])
-        )
+        slab = (value - (4 * value).exp() / 4).exp() / quad(lambda s: math.exp(-(s**4) / 4), 0, 9)[
+            0
+        ]
+        return (slab / 2 + Normal(0 * value, 0.1).log_prob(value).exp() / 2).log()
     if name in ("z", "w") and prior == "Student":
         return StudentT(value.new_tensor(4.0)).log_prob(value).sum()
     if name in ("z", "w") and prior == "Mixture":

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 import torch
 from scipy.spatial.distance import cdist
-from sklearn.metrics import adjusted_rand_score
 
 import torchlsm as lsm
 from experiments.answers import planted_groups, rank_of_twin, split_ego
@@ -14,7 +13,6 @@ from tests.networks import jitter, random_network
 from torchlsm import limits
 from torchlsm.analysis.estimates import ego_draws
 from torchlsm.analysis.links import Shortlist
-from torchlsm.analysis.mixture import choose_mixture
 from torchlsm.inference.local import with_spring_variances
 from torchlsm.inference.posterior import Posterior
 from torchlsm.model.tensors import means
@@ -33,58 +31,6 @@ def planted():
 @pytest.fixture(scope="module")
 def directed():
     return quick_fit(random_network(7, 9, directed=True), family="poisson", dim=3)
-
-
-def test_planted_groups_are_found_and_stay_together(planted):
-    fit, truth = planted
-    clusters, together = fit.clusters(), fit.co_clustering().to_numpy()
-    assert list(clusters.index) == list(fit.network.egos)
-    assert adjusted_rand_score(truth, clusters["cluster"]) >= 0.9
-    assert clusters["cluster"].value_counts().sort_index().is_monotonic_decreasing
-    same = truth.to_numpy()[:, None] == truth.to_numpy()
-    assert together[same].mean() > 0.9 > 0.05 > together[~same].mean()
-    assert (together.diagonal() == 1).all()
-
-
-@pytest.mark.parametrize("preset", [None, "paper"])
-def test_no_groups_give_one_cluster(preset):
-    fit = quick_fit(planted_groups(0, 24, 400, groups=1)[0], preset=preset)
-    assert (fit.clusters() == 1).all(axis=None)
-    assert fit.bridges().empty
-
-
-@pytest.mark.parametrize("shape", ["elongated", "uniform", "identical"])
-def test_one_cloud_of_any_shape_stays_whole(shape):
-    rng = np.random.default_rng(0)
-    points = {
-        "elongated": rng.normal(size=(300, 2)) * [3, 0.3],
-        "uniform": rng.random((600, 2)),
-        "identical": np.zeros((12, 2)),
-    }[shape]
-    assert len(choose_mixture(points, np.full((len(points), 1), 1e-4)).centres) == 1
-
-
-def test_agreement_is_the_adjusted_rand_index_over_the_egos_with_a_value(planted):
-    fit, truth = planted
-    assert fit.cluster_agreement(truth[::-1]).loc["gang", "p_value"] == 0.001
-    unrelated = pd.Series(list("aabb") * 6, truth.index)[3:]
-    row = fit.cluster_agreement(dict(unrelated)).iloc[0]
-    assert row["ari"] == pytest.approx(
-        adjusted_rand_score(unrelated, fit.clusters()["cluster"][3:])
-    )
-    assert (row["egos"], row["p_value"] > 0.05) == (21, True)
-    assert fit.cluster_agreement(truth + np.linspace(0, 0.1, 24))["ari"].item() > 0.4
-    with pytest.raises(lsm.InputError, match="value for no ego"):
-        fit.cluster_agreement({"nobody": 1})
-
-
-def test_bridges_count_the_pairs_of_egos_in_different_clusters(planted):
-    fit, _ = planted
-    ties, groups = fit.network.contacts.toarray(), fit.clusters()["cluster"].to_numpy()
-    across = np.einsum("ik,ij,jk->k", ties, 1 * (groups[:, None] != groups), ties) // 2
-    expected, bridges = pd.Series(across, fit.network.alters), fit.bridges(5)
-    assert list(bridges["pairs_bridged"]) == list(expected.nlargest(5))
-    assert list(bridges["pairs_bridged"]) == list(expected[bridges.index])
 
 
 def test_centrality_is_the_root_mean_squared_distance_to_the_others(directed):

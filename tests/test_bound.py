@@ -11,7 +11,9 @@ from tests.networks import KARATE, jitter, karate_model, random_matrices, random
 from torchlsm.fast import shortcuts
 from torchlsm.inference.em import position_hessian
 from torchlsm.model import tensors
+from torchlsm.model.geometries import HeavyTailed
 from torchlsm.model.latents import draws as drawn
+from torchlsm.model.quadrature import sobol_normal
 
 
 def gradients(value, model):
@@ -160,3 +162,22 @@ def test_reduced_matmul_precision_is_suspended_and_put_back(device):
         assert torch.get_float32_matmul_precision() == "medium"
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize("tail", [1e-3, 0.05, 0.5, 1, 3, 30, 1e4])
+@pytest.mark.parametrize("spreads", [(0.01, 0.01), (0.05, 0.6), (3, 40), (0.2, 0.2, 1)])
+def test_the_heavy_tails_closed_form_is_a_bound_and_a_close_one(tail, spreads):
+    geometry, generator = HeavyTailed(), torch.Generator().manual_seed(0)
+    covariance, log_tail = (
+        torch.diag(torch.tensor(spreads).double()),
+        torch.tensor(tail).double().log(),
+    )
+    noise = sobol_normal(2**16, len(spreads)) @ covariance.sqrt()
+    gaps = torch.randn(8, len(spreads), generator=generator)
+    gaps = torch.cat([torch.eye(len(spreads)), gaps / gaps.norm(dim=1, keepdim=True)]).double()
+    radii = torch.tensor([0, 0.7, 1.2, 1.7] + [2.4, 5, 20] * (tail <= 1))[:, None, None]
+    gaps = (radii * gaps * (1 + 2 * covariance.diagonal()).sqrt()).flatten(0, 1)
+    exact = geometry(gaps[:, None], noise, log_tail=log_tail).exp().mean(1).log()
+    whitening, shift = geometry.blurred(covariance, log_tail)
+    slack = shift + geometry.profile((gaps @ whitening.T).square().sum(1), log_tail) - exact
+    assert -1e-3 < slack.min() < 0.1

@@ -52,18 +52,23 @@ TERMS = {
     "activity": Row(lambda directed: lsm.Activity()),
     "slope": Row(lambda directed: lsm.Slope("all")),
     "node": Row(
-        node_covariate, lambda s, r, directed: [AGE.iloc[s] + AGE.iloc[r] * (not directed)]
+        node_covariate, lambda s, r, directed, _: [AGE.iloc[s] + AGE.iloc[r] * (not directed)]
     ),
     "category": Row(
         lambda directed: lsm.NodeCovariate("town", TOWN),
-        lambda s, r, _: [(TOWN.iloc[[s, r]] == level).sum() for level in "bc"],
+        lambda s, r, *_: [(TOWN.iloc[[s, r]] == level).sum() for level in "bc"],
     ),
     "homophily": Row(
-        lambda directed: lsm.Homophily("town", TOWN), lambda s, r, _: [TOWN.iloc[s] == TOWN.iloc[r]]
+        lambda directed: lsm.Homophily("town", TOWN),
+        lambda s, r, *_: [TOWN.iloc[s] == TOWN.iloc[r]],
     ),
     "pair": Row(
         lambda directed: lsm.PairCovariate("km", DISTANCE[::-1]),
-        lambda s, r, _: [DISTANCE.iloc[s, r]],
+        lambda s, r, *_: [DISTANCE.iloc[s, r]],
+    ),
+    "shared": Row(
+        lambda directed: lsm.SharedAlters(),
+        lambda s, r, _, ties: [np.log1p(ties[s] @ ties[r]) if max(s, r) < N else 0],
     ),
     "user": Row(lambda directed: Product(N + M)),
 }
@@ -155,7 +160,14 @@ def other_terms(model, term, values=None):
     def covariate(block, i, j):
         intercepts = [name == block for name in model.network.blocks]
         design = factor.mean.new_tensor(
-            np.array([*intercepts, *row.design(*ends(block, i, j), directed)], float) @ to_user
+            np.array(
+                [
+                    *intercepts,
+                    *row.design(*ends(block, i, j), directed, model.network.contacts.toarray()),
+                ],
+                float,
+            )
+            @ to_user
         )
         mean = factor.mean if values is None else values["covariate_0"]
         return design @ mean, design**2 @ factor.variance
@@ -320,7 +332,13 @@ def test_a_fit_gives_its_answers_and_survives_saving(case, tmp_path, device, mon
     ]
 )
 def test_the_posterior_agrees_with_nuts(case):
-    options = {"activity": False, "restarts": 1, "min_degree": int(case.geometry == "squared")}
+    options = {
+        "activity": False,
+        "ego_terms": False,
+        "restarts": 1,
+        "min_degree": int(case.geometry == "squared"),
+    }
+    options |= {"prior_scale": 1} if case.prior == "gaussian" else {}
     fit = lsm.fit(case.network(), calibrate=lsm.Calibration(1000), **options, **case.parts())
     pyro.set_rng_seed(0)
     start = {

@@ -42,6 +42,16 @@ def test_the_mesh_matches_the_tiles(family, activity, dim, directed, device):
     )
 
 
+@pytest.mark.parametrize("tail", [0.5, 2.0, 50.0])
+@pytest.mark.parametrize(("family", "activity"), [("bernoulli", True), ("poisson", False)])
+def test_the_mesh_matches_under_a_heavy_tail(tail, family, activity):
+    options = {"geometry": "heavy_tailed", "family": family, "terms": [lsm.Activity()] * activity}
+    models = pair_of_models("mesh", random_network(60, 90), **options)
+    for model in models:
+        model.latents["log_tail"].mean.data.fill_(np.log(tail))
+    assert_mesh_matches(*models)
+
+
 @pytest.mark.parametrize(("family", "terms"), [("bernoulli", []), ("poisson", [lsm.Activity()])])
 def test_the_mesh_matches_in_three_dimensions(family, terms):
     assert_mesh_matches(

@@ -95,6 +95,7 @@ MODEL: Flags = {
 }
 REPORT: Flags = {
     "colour": (str, "COLUMN", "Colour the map by this attribute from --nodes."),
+    "clusters": (int, "N", "The number of groups. By default, the data choose."),
     "draws": (int, "N", "Networks to simulate for goodness of fit; 0 skips it."),
 }
 SEGMENTS: Flags = {

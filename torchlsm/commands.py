@@ -15,6 +15,7 @@ from typing import Any
 from scipy import sparse
 
 from torchlsm import fitting
+from torchlsm.analysis.clusters import check_number_of_clusters
 from torchlsm.config import Config, read_config
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.simulation import simulate
@@ -127,18 +128,19 @@ def _analyse(
     out: Path,
 ) -> str | None:
     network = replace(network, notes=tuple(map(as_flags, network.notes)))
-    colour = config.colour(network, attributes)
+    colour, k = config.colour(network, attributes), config.report.get("clusters")
+    check_number_of_clusters(k, network)  # before the wait for the fit
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The fit did not converge")  # the summary says so
         fit = fitting.fit(network, **config.fit_options(attributes))
     if scratch is None:
         return None
-    contents = Contents(fit, config.report.get("draws"), colour, as_flags)
+    contents = Contents(fit, config.report.get("draws"), colour, as_flags, k)
     omissions = write_outputs(contents, scratch, _without_folders(reading))
     if not contents.draws:
         omissions.append("Goodness of fit is left out; --draws 100 asks for it.")
     closing = f"Open {out / 'report.html'}; the tables and figures are beside it."
-    return "\n".join([contents.summary, "", *omissions, closing])
+    return "\n".join([contents.summary, "", contents.groups_in_words, *omissions, closing])
 
 
 def _without_folders(setting: Any) -> Any:

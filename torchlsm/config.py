@@ -101,5 +101,5 @@ def _known_keys() -> dict[str, dict[str, Any]]:
     )
     del fit["network"], fit["terms"]  # objects, which TOML cannot hold
     fit["posterior_draws"] = int
-    report = {"draws": int, "colour": str}
+    report = {"draws": int, "colour": str, "clusters": int}
     return {"read": READ_KEYS, "fit": fit, "terms": TERM_KEYS, "report": report}

@@ -73,7 +73,7 @@ def fit(
             alters were not selected. By default the smallest degree present (the paper: 0).
         options: those of :class:`LatentSpaceModel`, such as ``preset="paper"``. Here
             ``pairs`` is ``"auto"`` by default. Except under that preset, ``prior_scale`` is
-            learned, and for up to 5,000 nodes without alters the ``geometry`` is ``"heavy_tailed"``.
+            learned, and up to 5,000 nodes without alters get the ``"heavy_tailed"`` geometry.
     """
     check_choice("method", method, METHODS)
     check_whole("restarts", 1 if restarts is None else restarts, 1)
@@ -133,7 +133,7 @@ def _default_model(network: EgoNetwork, given: dict[str, Any]) -> LatentSpaceMod
             options.setdefault("prior_scale", "learn")
     has_both_blocks = network.alters and not network.two_mode and len(network.egos) > 1
     if _switch("ego_terms", options.pop("ego_terms", None), published) and has_both_blocks:
-        for term in (Slope(), AlterCount(), SharedAlters()):
+        for term in (Slope(), AlterCount(optional=True), SharedAlters(optional=True)):
             if not any(_stands_for(own, term) for own in options["terms"]):
                 options["terms"].append(term)
     has_activity = Activity in map(type, options["terms"])

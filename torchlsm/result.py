@@ -39,14 +39,17 @@ class Fit(Answers):
         """Write everything to one file, replacing it atomically. ``torchlsm.load`` opens it."""
         save_fit(self, path)
 
-    def report(self, path: str | os.PathLike[str], colour: Any = None) -> None:
+    def report(
+        self, path: str | os.PathLike[str], colour: Any = None, k: int | None = None
+    ) -> None:
         """Write the analysis as one self-contained HTML page, replacing it atomically.
 
-        ``colour`` is an attribute for the map: a Series or a dict, by label.
+        ``colour`` is an attribute for the map: a Series or a dict, by label. ``k`` fixes the
+        number of clusters.
         """
         from torchlsm.report.page import write_report  # Matplotlib is slow to import
 
-        write_report(self, path, colour)
+        write_report(self, path, colour, k)
 
 
 def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", **own: Any) -> Any:

@@ -12,7 +12,7 @@ import torch
 from torchlsm.analysis import estimates, summary
 from torchlsm.analysis.arviz_export import to_arviz
 from torchlsm.analysis.centrality import centrality
-from torchlsm.analysis.clusters import Clustering, service_numbers
+from torchlsm.analysis.clusters import Clustering, check_number_of_clusters, service_numbers
 from torchlsm.analysis.cross_check import cross_check
 from torchlsm.analysis.goodness import goodness_of_fit
 from torchlsm.analysis.links import missing_links
@@ -187,7 +187,7 @@ class Answers:
         return replace(self, frame=(rotation.numpy(), shift.numpy()))
 
     def _clustering(self, k: int | None) -> Clustering:
-        check_whole("The number of clusters", 1 if k is None else k, 1)
+        check_number_of_clusters(k, self.network)
         if k not in self._clusterings:
             self._clusterings[k] = Clustering.of(self.posterior, k)
         return self._clusterings[k]

@@ -53,7 +53,6 @@ class Clustering:
         """Cut the map into each number of groups, move egos by their ties, and keep the best."""
         network, rng = posterior.model.network, np.random.default_rng(0)
         n, centre = len(network.egos), posterior.positions("z")[0].cpu().double().numpy()
-        check_whole("The number of clusters", 1 if k is None else k, 1, min(n, MOST_GROUPS))
         drawn = list(islice(ego_draws(posterior), 2 * _affordable(_DRAWS, n)))[::2]
         maps = [centre, *drawn[:: -(-len(drawn) // 10)]]
         if k == 1 or (k is None and n < 4):
@@ -64,8 +63,8 @@ class Clustering:
         splits, scores = zip(*_splits(graph, evidence, maps, numbers, rng), strict=True)
         if max(scores) < 0:  # no split pays for itself, and the cheapest would be one ego alone
             fewest = np.stack([one for one in splits if one.max() < numbers[0]])
-            splits = tuple(graph.moved(fewest, _SWEEPS, rng, "modularity"))
-            scores = tuple(graph.modularity(np.stack(splits)))
+            splits = *fewest, *graph.moved(fewest, _SWEEPS, rng, "modularity")
+            scores = tuple(map(evidence.gain, splits))
         found = graph.moved(splits[np.argmax(scores)][None], _SWEEPS * (n > _MOST_MOVED), rng)[0]
         groups = pd.Series(found).value_counts().index.get_indexer(found)
         # Differences of evidence vary from sample to sample, about as the root of its size.
@@ -147,6 +146,11 @@ class Clustering:
     def _ties_by_group(self, ties: sparse.csr_array, groups: np.ndarray) -> sparse.csr_array:
         shape, pairs = (ties.shape[0], int(groups.max()) + 1), ties.tocoo()
         return sparse.csr_array((pairs.data, (pairs.row, groups[pairs.col])), shape)
+
+
+def check_number_of_clusters(k: Any, network: EgoNetwork) -> None:
+    if k is not None:
+        check_whole("The number of clusters", k, 1, min(len(network.egos), MOST_GROUPS))
 
 
 def ego_categories(network: EgoNetwork, attribute: pd.Series | Mapping[Any, Any]) -> pd.Series:

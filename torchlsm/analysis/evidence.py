@@ -26,10 +26,13 @@ class Evidence:
         n, sizes = self.n, np.bincount(labels)
         k = len(sizes)
         # Naming each ego's group, the groups' sizes, and their number under a Poisson(1) prior.
-        cost = (
-            gammaln(n + 1) - gammaln(sizes + 1).sum() + gammaln(n) - gammaln(k) - gammaln(n - k + 1)
-        )
-        return self._among_egos(labels, k) + self._with_alters(labels, k) - cost
+        members = gammaln(n + 1) - gammaln(sizes + 1).sum()
+        return self.gain(labels) - members - (gammaln(n) - gammaln(k) - gammaln(n - k + 1))
+
+    def gain(self, labels: np.ndarray) -> float:
+        """Before the cost of describing the split."""
+        k = labels.max() + 1
+        return self._among_egos(labels, k) + self._with_alters(labels, k)
 
     def _among_egos(self, labels: np.ndarray, k: int) -> float:
         counts = _table(labels[self.ends[0]], labels[self.ends[1]], k, k)

@@ -45,14 +45,15 @@ def strength(posterior: Posterior, labels: np.ndarray, maps: list[np.ndarray]) -
     modularity = Graph.of_egos(*part).modularity(labels[None, egos])[0]
     rewired = (Graph.of_egos(*_rewired(*part, rng)) for _ in range(count))
     by_degrees = [_split(graph, _smoothed_noise(graph, k, rng), k, rng) for graph in rewired]
-    p_value, by_cloud, cloud_p_value = _p_value(modularity, by_degrees), [np.nan], np.nan
+    p_value, by_cloud = _p_value(modularity, by_degrees), [np.nan]
+    highest = cloud_p_value = np.nan
     verdict = "weak" if p_value > _LEVEL else "beyond degrees"
     if n * len(network.labels) <= _MOST_SIMULATED_PAIRS:
         # The data are split as the simulated networks are, so that neither has the better search.
         graph = Graph.of_egos(among, contacts)
-        observed = np.mean([_split(graph, points, k, rng) for points in maps[: count // 5]])
+        highest = float(np.mean([_split(graph, points, k, rng) for points in maps[: count // 5]]))
         by_cloud = [_split(*one, k, rng) for one in _without_groups(posterior, count)]
-        cloud_p_value = _p_value(observed, by_cloud)
+        cloud_p_value = _p_value(highest, by_cloud)
         verdict = "weak" if p_value > _LEVEL else "gradual" if cloud_p_value > _LEVEL else "strong"
     return pd.Series(
         {
@@ -61,6 +62,7 @@ def strength(posterior: Posterior, labels: np.ndarray, maps: list[np.ndarray]) -
             "modularity": modularity,
             "same_degrees": np.mean(by_degrees),
             "p_value": p_value,
+            "highest_modularity": highest,
             "one_cloud": np.mean(by_cloud),
             "cloud_p_value": cloud_p_value,
         }

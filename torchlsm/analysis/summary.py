@@ -4,7 +4,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from torchlsm.analysis.estimates import coefficients
+from torchlsm.analysis.estimates import coefficients, scales
+from torchlsm.analysis.explained import explained
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.wording import counted
 from torchlsm.inference.calibration import LEAST_EFFECTIVE_DRAWS, effective_draws
@@ -12,8 +13,9 @@ from torchlsm.inference.plan import Plan
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.search import Search
 from torchlsm.model.geometries import GEOMETRIES
-from torchlsm.model.joint import LOG_PRIOR_SCALE, JointModel
+from torchlsm.model.joint import JointModel
 from torchlsm.model.priors import Gaussian
+from torchlsm.model.terms import slope_name
 
 _SUMS = {"plain": "plain", "tiles": "exact tiles", "mesh": "a mesh", "sampled": "sampled"}
 _GEOMETRIES = {
@@ -64,7 +66,9 @@ def describe_fit(posterior: Posterior, search: Search) -> list[str]:
         _describe_plan(search.plan, model),
     ]
     if model.learns_scale:
-        lines.append(f"Learned prior scale: {posterior.centre()[LOG_PRIOR_SCALE].exp():.3g}.")
+        lines.append(f"Learned prior scale: {scales(posterior).loc['prior_scale', 'mean']:.3g}.")
+    if model.network.n_ego_ties and len(model.network.egos) > 2:
+        lines.append(_describe_explained(posterior))
     if model.alter_blocks:
         lines.append(_describe_selection(model.options.min_degree))
     if model.encoder is not None and posterior.method != "variational":
@@ -103,6 +107,24 @@ def _describe_plan(plan: Plan, model: JointModel) -> str:
         steps.append(f"alters merged into {counted(plan.distinct_alters, 'distinct one')}")
     sums = ", ".join(dict.fromkeys(_SUMS[one] for one in plan.sums))
     return f"Plan: {'; '.join(steps)}. Sums over pairs: {sums}."
+
+
+def _describe_explained(posterior: Posterior) -> str:
+    model, shares = posterior.model, explained(posterior)
+    causes = {
+        "alters": "their alters, and how many they share,",
+        "rest": "activity and any other terms",
+    }
+    others = [f"{causes[k]} {shares[k]:.0%}" for k in causes if shares[k] >= 0.005]
+    text = (
+        f"Of what the model explains about which egos are tied, the map gives {shares['map']:.0%}"
+    )
+    text = "; ".join([text, *others]) + "."
+    slopes = [slope_name(block.pairs) in model.latents for block in model.blocks]
+    if model.alter_blocks and slopes[0] and not any(slopes[1:]):
+        slope = scales(posterior).loc["slope_in_ego", "mean"]
+        text += f" Ties among egos fade with distance {slope:.2f} times as fast as ties to alters."
+    return text
 
 
 def _describe_selection(min_degree: int) -> str:

@@ -93,9 +93,9 @@ class Density:
             scales = self.layout.unpack(self.prior_scales(point)[0])["z"]
             self._gauge = self.layout.unpack(point[0])["z"] / scales**2
 
-    def _log_orbit(self, egos: Tensor) -> Tensor:
+    def _log_orbit(self, egos: Tensor, gauge: Tensor) -> Tensor:
         """The Jacobian of a rotation, across the held orientation, in two or three dimensions."""
-        overlap = egos.mT @ self._gauge
+        overlap = egos.mT @ gauge
         if egos.shape[-1] == 2:
             return trace(overlap).abs().log()
         return (torch.diag_embed(trace(overlap)[..., None].expand(-1, 3)) - overlap).slogdet()[1]
@@ -118,7 +118,7 @@ class Density:
     def _log_density(self, coordinates: Values) -> Tensor:
         model, (values, total) = self.model, self._state(coordinates)
         if self._gauge is not None:
-            total = total + self._log_orbit(coordinates["z"])
+            total = total + self._log_orbit(coordinates["z"], self._gauge)
         if self.integrated:
             total = total + model.log_prior(values) + self.alters(values)
             return sum((block.log_likelihood(values) for block in model.ego_blocks), total)

@@ -99,14 +99,15 @@ class _Overlap(FromContacts):
 
 
 class _OfEgoPairs(Covariate):
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, optional: bool) -> None:
         super().__init__(name, "ego")
+        self.optional = optional
 
     def __repr__(self) -> str:
         return type(self).__name__
 
     def settings(self) -> dict[str, Any]:
-        return {"name": self.name}
+        return {"name": self.name, "optional": self.optional}
 
     def _pairs(self, builder: Builder) -> tuple[Pairs, EgoNetwork]:
         if not builder.network.alters:
@@ -115,10 +116,13 @@ class _OfEgoPairs(Covariate):
 
 
 class SharedAlters(_OfEgoPairs):
-    """log(1 + alters in common), as a covariate of ego–ego ties."""
+    """log(1 + alters in common), as a covariate of ego–ego ties.
 
-    def __init__(self, name: str = "shared_alters") -> None:
-        super().__init__(name)
+    If ``optional``, its prior gives even odds that it has no effect.
+    """
+
+    def __init__(self, name: str = "shared_alters", optional: bool = False) -> None:
+        super().__init__(name, optional)
 
     def attach(self, builder: Builder) -> None:
         pairs, network = self._pairs(builder)
@@ -135,8 +139,8 @@ class SharedAlters(_OfEgoPairs):
 class AlterCount(_OfEgoPairs):
     """log(1 + an ego's alters), less its mean, for both ends of an ego–ego pair."""
 
-    def __init__(self, name: str = "alter_count") -> None:
-        super().__init__(name)
+    def __init__(self, name: str = "alter_count", optional: bool = False) -> None:
+        super().__init__(name, optional)
 
     def attach(self, builder: Builder) -> None:
         pairs, network = self._pairs(builder)

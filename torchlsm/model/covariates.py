@@ -16,7 +16,7 @@ from torchlsm.data.network import EgoNetwork
 from torchlsm.errors import InputError, check_choice
 from torchlsm.model.latents import Effects
 from torchlsm.model.pairs import Pairs
-from torchlsm.model.priors import Gaussian
+from torchlsm.model.priors import Gaussian, MostlyZero, Prior
 from torchlsm.model.tensors import Index, Values, at_ends, keep
 from torchlsm.model.terms import BLOCK_CHOICES, Builder, Linear, Recipe
 
@@ -107,6 +107,8 @@ def combined(coefficients: Tensor, designs: Tensor) -> Tensor:
 class Covariate(Recipe):
     """``blocks`` is ``"ego"``, ``"alter"`` or ``"all"``; by default, those that the data cover."""
 
+    optional = False  # whether its prior gives even odds that it has no effect
+
     def __init__(self, name: str, blocks: str | None) -> None:
         super().__init__()
         if blocks is not None:
@@ -128,7 +130,8 @@ class Covariate(Recipe):
         by_intercept = {block.intercept: centre for block, centre in centres.items()}
         builder.coefficients.add(factor, labels, scale, by_intercept)
         events = sum(block.times * block.row_degree.sum() for block in centres)
-        prior = Gaussian(0.0, _PRIOR_VARIANCE)
+        prior: Prior = Gaussian(0.0, _PRIOR_VARIANCE)
+        prior = MostlyZero(prior) if self.optional else prior
         builder.add_latent(Effects(factor, prior, np.full(len(labels), events)))
         return factor
 

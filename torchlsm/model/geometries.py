@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchlsm.errors import InputError
@@ -11,7 +12,7 @@ _APEX = 1e-12  # rounds the cone of a distance at zero, where it has no gradient
 # The heavy tail's bound: its rule over rates, the distances at which it is checked, and how sharp
 # its smooth maximum is. That lies a little above the largest gap, which covers those between.
 _RATES, _SHARPNESS = 48, 200.0
-_RADII = 0, 0.5, 1, 1.4, 2, 2.8, 4, 6, 10, 30
+_RADII = 0, 0.4, 0.7, 1, 1.2, 1.45, 1.7, 2, 2.4, 3, 4, 6, 10, 30
 
 
 class Geometry(nn.Module):
@@ -108,13 +109,17 @@ class HeavyTailed(Radial):
         low, high = -reach - (12 / tail.detach()).clamp(max=12), (1 + reach + reach**2 / 2).log()
         log_rate = low + (high - low) * torch.linspace(0, 1, _RATES, device=like.device).to(like)
         rate = log_rate.exp()
-        log_weight = (tail * (log_rate - rate)).log_softmax(-1)
+        log_weight = tail * (log_rate - rate)
+        # The lowest node takes the geometric series of those below it, which a small ν needs.
+        below = -(-tail * (high - low) / (_RATES - 1)).expm1()
+        log_weight = (log_weight - F.pad(below.log(), (0, _RATES - 1))).log_softmax(-1)
         widened = 1 + spreads * rate[..., None, :]  # (..., axes, rates)
         log_weight = log_weight - widened.log().sum(-2) / 2
         squares = like.new_tensor(_RADII).square() * (1 + spreads)  # (..., axes, radii)
         decay = squares[..., None] * (rate[..., None, :] / widened)[..., None, :]
         exact = (log_weight[..., None, None, :] - decay).logsumexp(-1)
         gaps = exact - self.profile(squares / (1 + spreads), log_tail[..., None, None])
+        gaps = torch.cat([gaps, -tail[..., None] * spreads.log1p()], -1)  # and infinitely far
         return _whitening(covariance), (_SHARPNESS * gaps).logsumexp((-2, -1)) / _SHARPNESS
 
 

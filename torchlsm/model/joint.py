@@ -98,7 +98,7 @@ class JointModel(nn.Module):
             if name in values and one.size
         ]
         total: Any = torch.stack(parts).sum(0)
-        return sum((term.log_prior() for term in self.user_terms), total)
+        return cast(Tensor, sum((term.log_prior() for term in self.user_terms), total))
 
     def log_likelihood(self, values: Values) -> Tensor:
         """Of the ties, without selection."""

@@ -52,8 +52,11 @@ class Latent(nn.Module):
         prior, value = self.prior, values[self.name]
         if isinstance(prior, Gaussian):
             return prior.from_squares(self.squares(values), self.size, values)
-        log_density = prior.log_density(value, values, self.variances(values))
-        return self.total(log_density[..., None] if self.shape else log_density)
+        variance = self.variances(values)
+        if len(self.shape) < 2:  # each number is a point of its own
+            value, variance = value[..., None], None if variance is None else variance[..., None]
+            return self.total(prior.log_density(value, values, variance))
+        return self.total(prior.log_density(value, values, variance)[..., None])
 
     @property
     def scale_name(self) -> str:

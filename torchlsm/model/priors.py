@@ -12,6 +12,7 @@ from torchlsm.errors import InputError, check_whole
 from torchlsm.model.tensors import Values
 
 LOG_2PI = math.log(2 * math.pi)
+_NEARLY_ZERO = 0.1
 _MOST_COMPONENTS = 100
 _POINTS_FOR_KMEANS = 5000
 
@@ -65,7 +66,11 @@ class Gaussian(Prior):
 
     def log_density(self, points: Tensor, values: Values, variance: Tensor | None = None) -> Tensor:
         scale = {name: values[name][..., None] for name in [self.log_scale] if name}
-        return self.from_squares((points - self.mean).square().sum(-1), points.shape[-1], scale)
+        squares = (points - self.mean).square() + (0 if variance is None else variance)
+        return self.from_squares(squares.sum(-1), points.shape[-1], scale)
+
+    def forward(self) -> distributions.Distribution:
+        return distributions.Normal(self.mean, self.variance**0.5)
 
     def from_squares(self, squares: Tensor, n: float, values: Values) -> Tensor:
         """The log density of ``n`` numbers, from the sum of their squared deviations."""
@@ -100,7 +105,29 @@ class LogScale(Prior):
     def log_density(self, points: Tensor, values: Values, variance: Tensor | None = None) -> Tensor:
         k = self.k
         constant = (1 - 1 / k) * math.log(k) - math.lgamma(1 / k)
-        return torch.add(points, (k * points).exp(), alpha=-1 / k) + constant
+        return torch.add(points, (k * points).exp(), alpha=-1 / k).sum(-1) + constant
+
+
+class MostlyZero(Prior):
+    """Even odds that a number is nearly zero, or that it follows ``slab``.
+
+    So a term drops out of a model that fits without it, and is hardly shrunk when it is needed.
+    """
+
+    closed_form = True
+
+    def __init__(self, slab: Prior) -> None:
+        super().__init__()
+        self.slab, self.spike = slab, Gaussian(0.0, _NEARLY_ZERO**2)
+
+    def forward(self) -> distributions.Distribution:
+        """One of the two at random, which serves for drawing alone."""
+        return (self.slab if torch.rand(()) < 0.5 else self.spike).given({})
+
+    def log_density(self, points: Tensor, values: Values, variance: Tensor | None = None) -> Tensor:
+        """Of one number. With a variance, a lower bound on its expectation."""
+        spike, slab = (one.log_density(points, values, variance) for one in (self.spike, self.slab))
+        return torch.logaddexp(spike, slab) - math.log(2)
 
 
 class Mixture(Prior):

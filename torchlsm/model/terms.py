@@ -13,7 +13,7 @@ from torchlsm.errors import InputError, check_choice
 from torchlsm.model.coefficients import Coefficients
 from torchlsm.model.latents import Effects, Latent
 from torchlsm.model.pairs import Pairs
-from torchlsm.model.priors import Gaussian, LogScale
+from torchlsm.model.priors import Gaussian, LogScale, MostlyZero
 from torchlsm.model.tensors import Index, Values
 
 ALTER_ACTIVITY = "alter_activity"
@@ -189,7 +189,10 @@ class Activity(Recipe):
 
 
 class Slope(Recipe):
-    """A learned weight ρ on the geometry in each of ``blocks``, with density ∝ exp(−ρ⁴/4)."""
+    """A learned weight ρ on the geometry in each of ``blocks``.
+
+    With even odds it is about 1, or has a density ∝ exp(−ρ⁴/4).
+    """
 
     def __init__(self, blocks: str = "ego") -> None:
         super().__init__()
@@ -200,7 +203,7 @@ class Slope(Recipe):
         return {"blocks": self.blocks}
 
     def attach(self, builder: Builder) -> None:
-        prior = LogScale(_SLOPE_EDGE)
+        prior = MostlyZero(LogScale(_SLOPE_EDGE))
         for pairs in builder.chosen(self.blocks):
             builder.add_latent(Latent(slope_name(pairs), prior, pairs.row.numel()))
 

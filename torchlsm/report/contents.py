@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from torchlsm.analysis.clusters import ego_categories
+from torchlsm.analysis.strength import VERDICTS
 from torchlsm.plots.labels import featured_egos
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ _TOP = 100  # rows of each ranked answer
 class Contents:
     """``draws`` networks are simulated for goodness of fit; 0 leaves it out.
 
-    ``colour`` is an attribute by label, and ``respell`` rewords advice for the reader.
+    ``colour`` is an attribute by label, and ``respell`` rewords advice for the reader. ``k``
+    fixes the number of clusters.
     """
 
     def __init__(
@@ -34,16 +36,28 @@ class Contents:
         draws: int | None = None,
         colour: Any = None,
         respell: Callable[[str], str] = str,
+        k: int | None = None,
     ) -> None:
         self.fit: Answers = fit
         self.draws: int = _affordable_draws(fit.network) if draws is None else draws
         self.colour = None if colour is None else ego_categories(fit.network, colour)
         self.colour_name = str(getattr(colour, "name", None) or "Attribute")
-        self.respell = respell
+        self.respell, self.k = respell, k
 
     @cached_property
     def summary(self) -> str:
         return self.respell(self.fit.summary())
+
+    @cached_property
+    def strength(self) -> pd.Series:
+        return self.fit.cluster_strength(self.k)
+
+    @property
+    def groups_in_words(self) -> str:
+        if (k := self.strength["clusters"]) == 1:
+            return "The egos are not split into clusters."
+        split = "The best split has" if self.k is None else "As asked, the egos are split into"
+        return f"{split} {k} clusters. {VERDICTS[self.strength['verdict']]}"
 
     @cached_property
     def centrality(self) -> pd.DataFrame:
@@ -51,15 +65,15 @@ class Contents:
 
     @cached_property
     def clusters(self) -> pd.DataFrame:
-        return self.fit.clusters()
+        return self.fit.clusters(self.k)
 
     @cached_property
     def agreement(self) -> pd.DataFrame | None:
-        return None if self.colour is None else self.fit.cluster_agreement(self.colour)
+        return None if self.colour is None else self.fit.cluster_agreement(self.colour, self.k)
 
     @cached_property
     def bridges(self) -> pd.DataFrame:
-        return self.fit.bridges(_TOP)
+        return self.fit.bridges(_TOP, self.k)
 
     @cached_property
     def furthest(self) -> pd.DataFrame:

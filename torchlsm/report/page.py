@@ -29,13 +29,15 @@ _ROWS = 10  # of each table of answers
 _MEANINGS = {
     "alpha": "Baseline for a tie between two egos at the same position",
     "beta": "Baseline for a tie between an ego and an alter at the same position",
+    "alter_count": "Added for each ego of a pair, times its centred log number of alters",
+    "shared_alters": "Added for two egos, times the log of one plus the alters that they share",
     "beta_in": "Baseline for a tie from an alter to an ego at the same position",
 }
 
 
-def write_report(fit: Answers, path: str | os.PathLike[str], colour: Any = None) -> None:
+def write_report(fit: Answers, path: str | os.PathLike[str], colour: Any, k: int | None) -> None:
     with replacing(path) as scratch:
-        contents = Contents(fit, colour=colour)
+        contents = Contents(fit, colour=colour, k=k)
         scratch.write_text(render_page(contents, pictures(contents)), encoding="utf-8")
 
 

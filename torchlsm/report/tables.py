@@ -32,7 +32,8 @@ def _covariances(contents: Contents) -> pd.DataFrame:
 TABLES: dict[str, Callable[[Contents], pd.DataFrame | None]] = {
     "centrality": lambda c: c.centrality,
     "clusters": lambda c: c.clusters,
-    "co_clustering": lambda c: c.fit.co_clustering() if _has_pair_tables(c) else None,
+    "cluster_strength": lambda c: c.strength.to_frame().T.set_index("clusters"),
+    "co_clustering": lambda c: c.fit.co_clustering(c.k) if _has_pair_tables(c) else None,
     "cluster_agreement": lambda c: c.agreement,
     "substitutes": lambda c: c.substitutes,
     "missing_links": lambda c: c.missing_links,
