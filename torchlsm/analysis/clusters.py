@@ -66,6 +66,9 @@ class Clustering:
             splits = *fewest, *graph.moved(fewest, _SWEEPS, rng, "modularity")
             scores = tuple(map(evidence.gain, splits))
         found = graph.moved(splits[np.argmax(scores)][None], _SWEEPS * (n > _MOST_MOVED), rng)[0]
+        settled = graph.settled(found, drawn)
+        # A group may lose all its members here, unless that leaves fewer than were asked for.
+        found = settled if len(np.unique(settled)) >= (k or 2) else found
         groups = pd.Series(found).value_counts().index.get_indexer(found)
         # Differences of evidence vary from sample to sample, about as the root of its size.
         weights = softmax(np.array(scores) / max(1, np.sqrt(max(*scores, 0)) / 2))

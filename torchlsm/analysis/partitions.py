@@ -14,6 +14,7 @@ from scipy.cluster.vq import vq
 from torchlsm.data.groups import shared_alters
 from torchlsm.data.network import EgoNetwork
 
+_MAP_DOUBT = 0.01  # a group that no draw of the map puts a node in is still this likely
 _MOST_LINKED = 1000  # points in a tree of merges; the rest join the nearest of its groups
 
 
@@ -59,6 +60,13 @@ class Graph:
                 moved = np.where(emptied, labels, moved)
             labels = moved
         return labels
+
+    def settled(self, labels: np.ndarray, maps: list[np.ndarray]) -> np.ndarray:
+        """One split, with each node where its ties and these maps together make likeliest."""
+        nearest = np.zeros((self.n, labels.max() + 1), np.float32)
+        for points in maps:
+            nearest[np.arange(self.n), nearest_group(points, points, labels)] += 1 / len(maps)
+        return (self._scores(labels[None], False)[:, 0] + np.log(nearest + _MAP_DOUBT)).argmax(1)
 
     def _scores(self, labels: np.ndarray, plain: bool) -> np.ndarray:
         """(n, splits, groups): the log odds of each node's group, given everyone else's."""
