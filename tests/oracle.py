@@ -85,7 +85,6 @@ def gaussian_prior(model, name, values):
         "z": (0.0, options.scale),
         "w": (0.0, options.scale),
         "log_shape": (0.0, 3.0),
-        "log_tail": (1.0, 1.5),
         "mixture_centres": (0.0, 2.0),
         "mixture_log_spreads": (math.log(0.6), 0.4),
         "mixture_logits": (0.0, 1.0),
@@ -96,6 +95,9 @@ def log_prior(model, name, values):
     value, prior = values[name], type(model.prior).__name__
     if name.endswith("_log_scale"):
         return HalfNormal(value.new_ones(())).log_prob(value.exp()) + value
+    if name == "log_tail":
+        below = Normal(0 * value - 0.3, 0.15).cdf(value)
+        return Normal(0 * value - 0.3, 2.3).log_prob(value) + (2 * below).log()
     if name.startswith("log_slope"):
         slab = (value - (4 * value).exp() / 4).exp() / quad(lambda s: math.exp(-(s**4) / 4), 0, 9)[
             0

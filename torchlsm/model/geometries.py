@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchlsm.errors import InputError
+from torchlsm.model.priors import Gaussian, Prior, SkewNormal
 
 _APEX = 1e-12  # rounds the cone of a distance at zero, where it has no gradient
 # The heavy tail's bound: its rule over rates, the distances at which it is checked, and how sharp
@@ -36,6 +37,11 @@ class Geometry(nn.Module):
         In an undirected network it must be symmetric.
         """
         raise NotImplementedError
+
+    def prior(self, name: str) -> Prior:
+        """Of one of the ``unknowns``."""
+        mean, sd = self.unknowns[name]
+        return Gaussian(float(mean), sd**2)
 
     def distance(self, u: Tensor, v: Tensor) -> Tensor:
         """What ``fit.distances()`` reports."""
@@ -91,6 +97,10 @@ class HeavyTailed(Radial):
     """−ν·log(1 + |u − v|²/ν): odds fall as a power of distance. Squared is its limit ν → ∞."""
 
     unknowns: ClassVar = {"log_tail": (1.0, 1.5)}
+
+    def prior(self, name: str) -> Prior:
+        """ν stays above about ¾. Towards 0 the map drops out, which traps a variational fit."""
+        return SkewNormal(-0.3, 2.3, 0.15)
 
     def profile(self, squared: Tensor, log_tail: Tensor) -> Tensor:
         return -log_tail.exp() * (squared * (-log_tail).exp()).log1p()

@@ -344,9 +344,12 @@ class JointModel(nn.Module):
 
     def _add_unknowns_of_parts(self, builder: Builder) -> None:
         n_ties, n_nodes = sum(one.row.numel() for one in builder.blocks), len(self.network.labels)
-        of_family = {name: (x, FAMILY_PRIOR_SCALE) for name, x in self.family.parameters.items()}
-        for name, (mean, sd) in (of_family | self.geometry.unknowns).items():
-            builder.add_latent(Latent(name, Gaussian(float(mean), sd**2), n_ties / 4))
+        for name, start in self.family.parameters.items():
+            builder.add_latent(
+                Latent(name, Gaussian(float(start), FAMILY_PRIOR_SCALE**2), n_ties / 4)
+            )
+        for name, (start, _) in self.geometry.unknowns.items():
+            builder.add_latent(Latent(name, self.geometry.prior(name), n_ties / 4, start))
         for name, (means_, sd) in self.prior.unknowns(self.options.dim).items():
             information = np.full(means_.shape, n_nodes / math.prod(means_.shape[:1]))
             builder.add_latent(Latent(name, Gaussian(means_, sd**2), information))

@@ -108,6 +108,28 @@ class LogScale(Prior):
         return torch.add(points, (k * points).exp(), alpha=-1 / k).sum(-1) + constant
 
 
+class SkewNormal(Prior):
+    """For one number: like a half-normal of this ``width`` above ``edge``, which is ``blur`` wide."""
+
+    closed_form = True
+
+    def __init__(self, edge: float, width: float, blur: float) -> None:
+        super().__init__()
+        self.edge, self.width, self.blur = edge, width, blur
+
+    def forward(self) -> distributions.Distribution:
+        """Given its half-normal part, which serves for drawing alone."""
+        shrink = self.width / math.hypot(self.width, self.blur)
+        return distributions.Normal(
+            self.edge + shrink * self.width * torch.randn(()).abs(), shrink * self.blur
+        )
+
+    def log_density(self, points: Tensor, values: Values, variance: Tensor | None = None) -> Tensor:
+        above = points.sum(-1) - self.edge
+        level = math.log(2 / self.width) - LOG_2PI / 2
+        return torch.special.log_ndtr(above / self.blur) - (above / self.width).square() / 2 + level
+
+
 class MostlyZero(Prior):
     """Even odds that a number is nearly zero, or that it follows ``slab``.
 
