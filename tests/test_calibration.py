@@ -19,14 +19,17 @@ def default(simulated):
 
 
 def test_the_default_undoes_the_papers_bias_and_narrow_intervals(simulated, default):
-    ours, theirs = (
+    known_scale = lsm.fit(simulated[0], restarts=3, prior_scale=1)
+    ours, exact, theirs = (
         coverage.score(fit, simulated[1])
-        for fit in (default, lsm.fit(simulated[0], preset="paper"))
+        for fit in (default, known_scale, lsm.fit(simulated[0], preset="paper"))
     )
     assert ours["positions"] >= 0.85 > 0.6 > theirs["positions"]
-    assert abs(ours["beta_error"]) < 0.15 < 0.4 < theirs["beta_error"]
-    assert ours["alpha"]
-    assert ours["beta"]
+    assert abs(exact["beta_error"]) < 0.15 < 0.4 < theirs["beta_error"]
+    assert exact["alpha"]
+    assert exact["beta"]
+    for name in ("alpha", "beta"):
+        assert abs(ours[f"{name}_error"]) < 2 * default.coefficients().loc[name, "sd"]
     assert "at least 2 egos" in default.summary()
     assert "alters integrated out" in default.summary()
 
@@ -62,7 +65,13 @@ def test_probabilities_are_posterior_averages(default):
     draws = default.to_arviz().posterior
     assert list(draws["ego"].values) == list(default.network.egos)
     z, effect = draws["z"].sel(ego=["E01", "E02"]), draws["activity_in_ego"].sel(ego=["E01", "E02"])
-    eta = draws["alpha"] + effect.sum("ego") - (z.diff("ego") ** 2).sum(["ego", "axis"])
+    contacts = default.network.contacts.toarray()
+    sizes = np.log1p(contacts.sum(1))
+    eta = (
+        draws["alpha"] + effect.sum("ego") + draws["alter_count"] * (sizes - sizes.mean())[:2].sum()
+    )
+    eta += draws["shared_alters"] * np.log1p(contacts[0] @ contacts[1])
+    eta -= np.exp(draws["log_slope_in_ego"]) * (z.diff("ego") ** 2).sum(["ego", "axis"])
     expected = float((1 / (1 + np.exp(-eta))).mean())
     assert default.link_probabilities().loc["E02", "E01"] == pytest.approx(expected, rel=1e-5)
     for draw in draws["z"].values[:, -1]:

@@ -348,12 +348,13 @@ def test_the_posterior_agrees_with_nuts(case):
     kernel = NUTS(fit.model.pyro_model, max_tree_depth=4, step_size=0.2, adapt_mass_matrix=False)
     mcmc = MCMC(kernel, 400, 40, initial_params=start, disable_progbar=True)
     mcmc.run()
-    drawn = mcmc.get_samples()
-    for ours, theirs in (
-        (fit.distances(), torch.stack([torch.pdist(z) for z in drawn["z"]])),
-        (fit.coefficients(), fit.model.coefficients.of(drawn)),
-    ):
-        np.testing.assert_allclose(ours["sd"], theirs.std(0), rtol=0.25)
-        error = theirs.std(0) / effective_sample_size(theirs[None]).sqrt()
-        assert (error < 0.25 * theirs.std(0)).all()
-        assert (abs(ours["mean"] - theirs.mean(0).numpy()) < 4 * error.numpy()).all()
+
+    def quantities(drawn):  # distances can have long tails, and their logarithms do not
+        distances = torch.stack([torch.pdist(z.double()) for z in drawn["z"]])
+        return torch.cat([distances.log1p(), fit.model.coefficients.of(drawn)], 1)
+
+    ours, theirs = quantities(fit.posterior.draws), quantities(mcmc.get_samples())
+    error = theirs.std(0) / effective_sample_size(theirs[None]).sqrt()
+    assert (error < 0.25 * theirs.std(0)).all()
+    assert ((ours.mean(0) - theirs.mean(0)).abs() < 4 * error).all()
+    assert_close(ours.std(0), theirs.std(0), rtol=0.25, atol=0)

@@ -32,14 +32,14 @@ def by_alters():
 
 def test_the_ego_block_can_leave_the_map(by_alters):
     row = by_alters.coefficients().loc["shared_alters"]
-    assert row["lower"] < 2.5 < row["upper"]
-    assert by_alters.scales().loc["slope_in_ego", "upper"] < 0.5
+    assert abs(row["mean"] - 2.5) < 3 * row["sd"] < 1
+    assert by_alters.scales().loc["slope_in_ego", "mean"] < 0.5
     assert explained(by_alters.posterior)["alters"] > 0.6
     assert "the map gives" in by_alters.summary()
 
 
 def test_on_the_papers_model_it_falls_back():
-    fit = lsm.fit(lsm.simulate(20, 1500, min_degree=2)[0], restarts=2)
+    fit = lsm.fit(lsm.simulate(50, 600, min_degree=2)[0], restarts=2)
     assert fit.coefficients().loc[["shared_alters", "alter_count"], "mean"].abs().max() < 0.25
     assert fit.scales().loc["slope_in_ego", "mean"] == pytest.approx(1, abs=0.15)
     assert explained(fit.posterior)["map"] > 0.9

@@ -141,3 +141,9 @@ def test_the_quartic_shortcut_equals_softplus(n):
     plain = torch.log1p((eta[:, :, None] + shifts[:, None, :, None]).exp()).sum(1)
     assert_close(shifted_softplus_sums(eta, shifts), plain)
     assert torch.autograd.gradcheck(shifted_softplus_sums, (eta, shifts))
+
+
+def test_a_far_flung_map_cannot_make_the_grid_huge():
+    model = lsm.LatentSpaceModel(random_network(hidden=0))
+    values = means_of(model.belief())
+    assert len(model.selection().quadrature(values | {"z": 1e5 * values["z"]}).positions) < 15_000

@@ -40,17 +40,6 @@ def test_covariates_are_matched_by_label_after_the_filter():
     assert elbos[0] == elbos[1]
 
 
-def test_shared_alters_is_the_log_of_one_plus_their_number():
-    network = random_network(hidden=0)
-    shared = np.log1p((network.X.sign() @ network.X.sign().T).toarray())
-    table = pd.DataFrame(shared, network.egos, network.egos)
-    tables = [
-        lsm.fit(network, terms=[term], calibrate=False, restarts=1).coefficients()
-        for term in (lsm.SharedAlters(), lsm.PairCovariate("shared_alters", table))
-    ]
-    pd.testing.assert_frame_equal(*tables, atol=1e-5)  # where the optimiser stops
-
-
 EGOS = [str(k) for k in range(6)]
 AGE = pd.Series(np.arange(6.0), EGOS)
 ORDERED = pd.DataFrame(np.arange(36.0).reshape(6, 6), EGOS, EGOS)

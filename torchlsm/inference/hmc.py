@@ -51,8 +51,7 @@ class Chains:
         for leap in range(leaps):
             momentum.addcmul_(whitening.pull(gradient), step, value=1 if leap else 0.5)
             point = torch.addcmul(point, whitening.move(momentum), step)
-            # A diverged chain is rejected below, but a user's prior would refuse its NaN first.
-            value, gradient = self.evaluate(point.nan_to_num_(0, 0, 0))
+            value, gradient = self.evaluate(point)
         momentum.addcmul_(whitening.pull(gradient), step, value=0.5)
         gain = value - momentum.square().sum(-1) / 2 - before
         acceptance = gain.nan_to_num(-torch.inf, -torch.inf, -torch.inf).clamp(max=0).exp()

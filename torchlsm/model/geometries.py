@@ -115,8 +115,8 @@ class HeavyTailed(Radial):
         like, tail = covariance.new_ones(()), log_tail.exp()[..., None]
         spreads = 2 * torch.linalg.eigvalsh(covariance.nan_to_num(1, 1, 1))[..., None]
         # An even rule in log λ, over all but about exp(−12) of the mass on either side.
-        reach = (24 / tail).sqrt().detach()
-        low, high = -reach - (12 / tail.detach()).clamp(max=12), (1 + reach + reach**2 / 2).log()
+        reach = (24 / tail).sqrt()
+        low, high = -reach - (12 / tail).clamp(max=12), (1 + reach + reach**2 / 2).log()
         log_rate = low + (high - low) * torch.linspace(0, 1, _RATES, device=like.device).to(like)
         rate = log_rate.exp()
         log_weight = tail * (log_rate - rate)

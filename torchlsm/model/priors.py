@@ -47,8 +47,14 @@ class Prior(nn.Module):
 
     def log_density(self, points: Tensor, values: Values, variance: Tensor | None = None) -> Tensor:
         """Of each of the points (..., n, D)."""
-        distribution = self.given(values)
-        log_density = distribution.log_prob(points.movedim(-2, 0)).movedim(0, -1)
+        # A diverged trajectory must get a NaN and be rejected, where torch's checks would raise.
+        checked = distributions.Distribution._validate_args
+        distributions.Distribution.set_default_validate_args(False)
+        try:
+            distribution = self.given(values)
+            log_density = distribution.log_prob(points.movedim(-2, 0)).movedim(0, -1)
+        finally:
+            distributions.Distribution.set_default_validate_args(checked)
         return log_density if distribution.event_shape else log_density.sum(-2)
 
 
@@ -109,7 +115,7 @@ class LogScale(Prior):
 
 
 class SkewNormal(Prior):
-    """For one number: like a half-normal of this ``width`` above ``edge``, which is ``blur`` wide."""
+    """For one number: a half-normal of this ``width``, above an ``edge`` that is blurred."""
 
     closed_form = True
 

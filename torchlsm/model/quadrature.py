@@ -15,6 +15,7 @@ _ACTIVITY_TAIL = 3.7
 _ACTIVITY_SPACING = 0.9
 _COARSEST_SPACING = 0.5  # resolves the bell of a single tie
 _FINEST_SPACING = {1: 0.1, 2: 0.3, 3: 0.55}
+_MOST_STEPS = {1: 400, 2: 64, 3: 20}  # from the centre to the edge; a wider map gets coarser cells
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ def make_quadrature(
     radius = reach * max(min(radius, farthest + 4.5) if near_egos else radius, farthest + 1.5)
     narrowest = (2 * top_degree + scale**-2) ** -0.5
     spacing = min(max(min(2 * narrowest, _COARSEST_SPACING), _FINEST_SPACING[dim]), scale) / density
+    spacing = max(spacing, radius / (_MOST_STEPS[dim] * reach * density))
     half = math.ceil(radius / spacing)
     axis = spacing * torch.arange(-half, half + 1, device=egos.device).double()
     grid = torch.stack(torch.meshgrid(*[axis] * dim, indexing="ij"), -1).reshape(-1, dim)
