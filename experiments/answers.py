@@ -1,6 +1,5 @@
-"""How often clusters() and substitutes() find what was planted.
+"""How often substitutes() finds what was planted.
 
-python -m experiments.answers groups
 python -m experiments.answers splits
 TORCHLSM_DATA=... python -m experiments.answers nodobo --repeats 8
 """
@@ -10,29 +9,12 @@ import argparse
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.spatial.distance import cdist
-from sklearn.metrics import adjusted_rand_score
 
 import torchlsm as lsm
 from experiments.datasets import real
 
 TWIN = "twin"
 LEAST_CONTACTS = 10  # of an ego that is split
-
-
-def planted_groups(seed, n_egos=30, n_alters=1500, groups=3):
-    """Groups 2.6 apart with a spread of 0.4, or one standard normal cloud; and each ego's group."""
-    rng = np.random.default_rng(seed)
-    angles = 2 * np.pi * np.arange(groups) / groups
-    centres = 1.5 * np.column_stack([np.cos(angles), np.sin(angles)])
-    group = np.arange(n_egos + n_alters) % groups
-    points = rng.normal(centres[group], 0.4 if groups > 1 else 1)
-    logit = np.where(np.arange(len(points)) < n_egos, 0.5, -1.0)
-    logit = logit - cdist(points[:n_egos], points, "sqeuclidean")
-    among, towards = np.split(rng.logistic(size=logit.shape) < logit, [n_egos], axis=1)
-    among, towards = np.triu(among, 1), towards[:, towards.any(0)]
-    network = lsm.EgoNetwork.from_matrices(among | among.T, towards if n_alters else None)
-    return network, group[:n_egos]
 
 
 def split_ego(network, seed, calls_per_tie=1):
@@ -58,22 +40,6 @@ def rank_of_twin(fit, ego):
     return pairs.index({ego, TWIN}) + 1 if {ego, TWIN} in pairs else np.inf
 
 
-def measure_groups(repeats, **options):
-    for groups in (3, 1):
-        for n_egos, n_alters in ((30, 1500), (90, 0)):
-            found, scores = [], []
-            for seed in range(repeats):
-                network, truth = planted_groups(seed, n_egos, n_alters, groups)
-                clusters = lsm.fit(network, **options).clusters()["cluster"]
-                found.append(int(clusters.max()))
-                scores.append(adjusted_rand_score(truth, clusters))
-            print(
-                f"{groups} planted, {n_egos} egos, {n_alters} alters: found {found}; "
-                f"lowest ARI {min(scores):.2f}",
-                flush=True,
-            )
-
-
 def measure_splits(name, splits, **options):
     ranks = [rank_of_twin(lsm.fit(network, **options), ego) for network, ego in splits]
     hits = sum(rank <= 3 for rank in ranks)
@@ -82,14 +48,12 @@ def measure_splits(name, splits, **options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=["groups", "splits", "nodobo", "enron37"])
+    parser.add_argument("what", choices=["splits", "nodobo", "enron37"])
     parser.add_argument("--repeats", type=int, default=8)
     parser.add_argument("--preset")
     given = parser.parse_args()
     seeds = range(given.repeats)
-    if given.what == "groups":
-        measure_groups(given.repeats, preset=given.preset)
-    elif given.what == "splits":
+    if given.what == "splits":
         for calls in (1, 3):
             splits = (split_ego(lsm.simulate(seed=seed)[0], seed, calls) for seed in seeds)
             measure_splits(f"Simulated, {calls} calls per tie", splits, preset=given.preset)

@@ -3,11 +3,13 @@
 python -m experiments.real_networks ties
 python -m experiments.real_networks groups
 python -m experiments.real_networks no-groups
+python -m experiments.real_networks geometry
 """
 
 import argparse
 import warnings
 from collections import Counter
+from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -18,12 +20,15 @@ from sklearn.metrics import adjusted_mutual_info_score, log_loss, roc_auc_score
 
 import torchlsm as lsm
 from experiments.datasets import data_path, real
+from experiments.scale import sparse_network
+from experiments.timing import timed
+from torchlsm.validation import _split
 
 GROUPS = "karate", "dolphins", "football", "school", "eu_core"
 ATTRIBUTES = {"lazega": "office", "london_gang": "Birthplace"}
 MODELS = {
     "default": {},
-    "earlier default": {"geometry": "squared", "prior_scale": 1, "ego_terms": False},
+    "no additions": {"geometry": "squared", "prior_scale": 1, "ego_terms": False},
     "paper": {"preset": "paper"},
 }
 
@@ -63,14 +68,15 @@ def plain_predictions(training, first, second):
     }
 
 
-def held_out(network, folds, models=MODELS):
-    """AUC and log-loss on a random 15% of the ego pairs, or over ``folds`` folds of them."""
+def held_out(network, fold_seeds=0, models=MODELS):
+    """AUC and log-loss on a random 15% of the ego pairs, or over the folds of `cross_validate`."""
     first, second = np.triu_indices(len(network.egos), 1)
-    tie, rng = network.Y[first, second] > 0, np.random.default_rng(0)
-    tests = [rng.random(len(tie)) < 0.15]
-    if folds:  # each with an equal share of the ties
-        rank = np.lexsort([rng.random(len(tie)), tie]).argsort()
-        tests = [rank % folds == fold for fold in range(folds)]
+    tie = network.Y[first, second] > 0
+    tests = [] if fold_seeds else [np.random.default_rng(0).random(len(tie)) < 0.15]
+    every = pd.MultiIndex.from_arrays([network.labels[first], network.labels[second]])
+    for seed in range(fold_seeds):
+        for _, fold in _split(network, 5, seed).groupby("fold"):
+            tests.append(every.isin(pd.MultiIndex.from_frame(fold[["source", "target"]])))
     rows = []
     for test in tests:
         pairs = network.labels.to_numpy()[np.column_stack([first[test], second[test]])]
@@ -87,13 +93,13 @@ def held_out(network, folds, models=MODELS):
 
 def ties():
     for name in ("nodobo", "enron37"):
-        yield name, held_out(real(name), 5)
+        yield name, held_out(real(name), 3)
     for name in ("montagna", "caviar", "lazega", "london_gang"):
-        yield name, held_out(real(name), 0)
+        yield name, held_out(real(name))
     for name in GROUPS:
-        yield name, held_out(with_groups(name)[0], 0)
+        yield name, held_out(with_groups(name)[0])
     for name in GROUPS[2:]:  # the others have too few ties among their egos
-        yield f"{name}, ego sample", held_out(with_groups(name, 0)[0], 0)
+        yield f"{name}, ego sample", held_out(with_groups(name, 0)[0])
 
 
 def agreement(network, known):
@@ -136,8 +142,23 @@ def no_groups():
         yield name, Counter(lsm.fit(make(seed)).cluster_strength()["verdict"] for seed in range(20))
 
 
+def geometry():
+    """Where squared distance stays the default: with alters, and on a large network."""
+    both = {name: {"geometry": name, "restarts": 3} for name in ("squared", "heavy_tailed")}
+    quick = {name: options | {"calibrate": False} for name, options in both.items()}
+    for name in ("nodobo", "enron37"):
+        yield f"{name}, uncalibrated", held_out(real(name), 1, quick)
+    cases = {
+        "nodobo, seconds": (real("nodobo"), {}),
+        "10⁵ nodes, seconds": (sparse_network(10**5)[0], {"restarts": 1, "activity": False}),
+    }
+    for name, (network, options) in cases.items():
+        fits = {key: partial(lsm.fit, network, **own | options) for key, own in both.items()}
+        yield name, {key: round(timed(fit)[1], 1) for key, fit in fits.items()}
+
+
 if __name__ == "__main__":
-    studies = {"ties": ties, "groups": groups, "no-groups": no_groups}
+    studies = {"ties": ties, "groups": groups, "no-groups": no_groups, "geometry": geometry}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("study", choices=studies)
     warnings.simplefilter("ignore", RuntimeWarning)

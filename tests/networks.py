@@ -6,6 +6,7 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import torch
+from scipy.spatial.distance import cdist
 
 import torchlsm as lsm
 
@@ -40,6 +41,21 @@ def random_network(n=6, m=9, directed=False, hidden=0.1, seed=0):
     y, xs = random_matrices(n, m, directed, hidden, seed)
     x = tuple(xs) if directed else xs[0]
     return lsm.EgoNetwork.from_matrices(y, x if m else None, directed=directed)
+
+
+def planted_groups(seed, n_egos=30, n_alters=1500, groups=3):
+    """Groups 2.6 apart with a spread of 0.4, or one standard normal cloud; and each ego's group."""
+    rng = np.random.default_rng(seed)
+    angles = 2 * np.pi * np.arange(groups) / groups
+    centres = 1.5 * np.column_stack([np.cos(angles), np.sin(angles)])
+    group = np.arange(n_egos + n_alters) % groups
+    points = rng.normal(centres[group], 0.4 if groups > 1 else 1)
+    logit = np.where(np.arange(len(points)) < n_egos, 0.5, -1.0)
+    logit = logit - cdist(points[:n_egos], points, "sqeuclidean")
+    among, towards = np.split(rng.logistic(size=logit.shape) < logit, [n_egos], axis=1)
+    among, towards = np.triu(among, 1), towards[:, towards.any(0)]
+    network = lsm.EgoNetwork.from_matrices(among | among.T, towards if n_alters else None)
+    return network, group[:n_egos]
 
 
 @torch.no_grad()

@@ -8,8 +8,8 @@ import torch
 from scipy.spatial.distance import cdist
 
 import torchlsm as lsm
-from experiments.answers import planted_groups, rank_of_twin, split_ego
-from tests.networks import jitter, random_network
+from experiments.answers import rank_of_twin, split_ego
+from tests.networks import jitter, planted_groups, random_network
 from torchlsm import limits
 from torchlsm.analysis.estimates import ego_draws
 from torchlsm.analysis.links import Shortlist

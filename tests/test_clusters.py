@@ -8,8 +8,8 @@ from scipy import sparse
 from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 
 import torchlsm as lsm
-from experiments.answers import planted_groups
 from experiments.real_networks import with_groups
+from tests.networks import planted_groups
 from torchlsm.analysis import clusters, strength
 from torchlsm.analysis.evidence import Evidence
 from torchlsm.analysis.partitions import Graph
