@@ -56,7 +56,7 @@ def recover(case, seed, **options):
     """For each coefficient: the truth, the estimate and whether the 95% interval covers."""
     network, terms, truth = simulate(*CASES[case], seed)
     table = lsm.fit(network, family=CASES[case][0], terms=terms, **options).coefficients()
-    table = table.assign(truth=truth)
+    table = table.assign(truth=truth).dropna()
     return table.assign(covered=table["truth"].between(table["lower"], table["upper"]))
 
 

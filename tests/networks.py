@@ -58,6 +58,10 @@ def planted_groups(seed, n_egos=30, n_alters=1500, groups=3):
     return network, group[:n_egos]
 
 
+def quick_fit(network, **options):
+    return lsm.fit(network, restarts=1, calibrate=False, **options)
+
+
 @torch.no_grad()
 def jitter(model, seed=0, size=0.3):
     """Move every parameter off its start, so that no term of a formula vanishes by accident."""

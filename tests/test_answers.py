@@ -9,23 +9,13 @@ from scipy.spatial.distance import cdist
 
 import torchlsm as lsm
 from experiments.answers import rank_of_twin, split_ego
-from tests.networks import jitter, planted_groups, random_network
+from tests.networks import jitter, quick_fit, random_network
 from torchlsm import limits
 from torchlsm.analysis.estimates import ego_draws
 from torchlsm.analysis.links import Shortlist
 from torchlsm.inference.local import with_spring_variances
 from torchlsm.inference.posterior import Posterior
 from torchlsm.model.tensors import means
-
-
-def quick_fit(network, **options):
-    return lsm.fit(network, restarts=1, calibrate=False, **options)
-
-
-@pytest.fixture(scope="module")
-def planted():
-    network, truth = planted_groups(0, 24, 400)
-    return lsm.fit(network, restarts=2), pd.Series(truth, network.egos, name="gang")
 
 
 @pytest.fixture(scope="module")

@@ -95,8 +95,13 @@ def test_the_bound_lies_below_the_true_elbo():
     assert bound > exact.mean() - 5
 
 
-def test_equal_alters_share_one_position_without_changing_the_bound():
-    model = lsm.LatentSpaceModel(lsm.simulate(5, 200)[0], terms=[lsm.Activity()])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"geometry": "heavy_tailed", "prior_scale": "learn"}, {"prior": lsm.Mixture(2)}],
+)
+def test_equal_alters_share_one_position_without_changing_the_bound(options):
+    terms = [lsm.Activity(), lsm.Slope("all"), lsm.SharedAlters()]
+    model = lsm.LatentSpaceModel(lsm.simulate(5, 200)[0], terms=terms, **options)
     merged = jitter(shortcuts.merged(model))
     assert len(merged.w.mean) < 32
     state = merged.state_dict()

@@ -320,3 +320,19 @@ def test_segments_is_a_command():
     labels = lsm.load(saved).labels_
     assert len(set(labels[::2])) == len(set(labels[1::2])) == 1
     assert labels[0] != labels[1]
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_the_number_of_clusters_can_be_chosen_and_is_checked_first():
+    command = f"fit calls.csv --egos egos.csv --out out {QUICK} --clusters"
+    assert "split into 3 clusters" in torchlsm(f"{command} 3").output
+    assert pd.read_csv("out/clusters.csv")["cluster"].nunique() == 3
+    assert "clusters must be a whole number from 1 to" in torchlsm(f"{command} 99").output
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_two_mode_table_is_fitted():
+    Path("events.csv").write_text("who,a,b,c,d\np,1,1,0,0\nq,1,1,1,0\nr,0,1,1,1\ns,0,0,1,1\n")
+    result = torchlsm(f"fit events.csv --matrix --two-mode --out out {QUICK}")
+    assert "A two-mode network of 4 egos; 4 alters" in result.output
+    assert pd.read_csv("out/link_probabilities.csv", index_col=0).shape == (4, 4)

@@ -9,20 +9,10 @@ from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 
 import torchlsm as lsm
 from experiments.real_networks import with_groups
-from tests.networks import planted_groups
+from tests.networks import planted_groups, quick_fit
 from torchlsm.analysis import clusters, strength
 from torchlsm.analysis.evidence import Evidence
 from torchlsm.analysis.partitions import Graph
-
-
-def quick_fit(network, **options):
-    return lsm.fit(network, restarts=1, calibrate=False, **options)
-
-
-@pytest.fixture(scope="module")
-def planted():
-    network, truth = planted_groups(0, 24, 400)
-    return lsm.fit(network, restarts=2), pd.Series(truth, network.egos, name="gang")
 
 
 def test_planted_groups_are_found_and_stay_together(planted):

@@ -145,3 +145,4 @@ def test_awkward_networks_get_a_finite_fit(case, preset):
         assert np.isfinite(table.to_numpy()).all()
     assert np.linalg.eigvalsh(result.position_covariances()).min() > 0
     assert "ELBO" in result.summary()
+    assert result.clusters()["probability"].between(0, 1).all()

@@ -13,6 +13,7 @@ from tests.networks import jitter, random_network
 from torchlsm.fast import integral as integration
 from torchlsm.fast.exposure import shifted_softplus_sums
 from torchlsm.fast.integral import AlterIntegral
+from torchlsm.inference.density import Density
 from torchlsm.model import selection
 from torchlsm.model.tensors import means as means_of
 
@@ -32,6 +33,8 @@ def brute_force(model, values):
     nodes = torch.cartesian_prod(axis, axis, levels * values["alter_activity_log_scale"].exp())
     mass = torch.cartesian_prod(weights, weights, level_weights).prod(1)
     nodes, mass = nodes[mass > 1e-12], mass[mass > 1e-12] / mass.sum()
+    ratio = model.prior.log_density(nodes[:, :2], values) + nodes[:, :2].square().sum(1) / 2
+    mass = mass * ratio.exp() * 2 * np.pi  # the rule is for a standard normal prior
     shared = nodes[:, 2:] - ((nodes[:, None, :2] - values["z"]) ** 2).sum(-1)
     results = []
     for k in range(len(network.alters)):
@@ -96,6 +99,40 @@ def test_the_integral_equals_brute_force(
         assert_close(model.selection().log_seen(values), seen.sum(), rtol=0, atol=0.01)
     assert_close(integral.positions(nodes, values)[0], means[:, :2], rtol=0, atol=0.005)
     assert_close(integral.activities(nodes, values)[0], means[:, 2], rtol=0, atol=0.01)
+
+
+@pytest.mark.parametrize("options", [{"prior": lsm.Mixture(2)}, {"prior_scale": "learn"}])
+def test_the_integral_follows_a_prior_that_is_learned(options):
+    network = random_network(5, 9, hidden=0, seed=3).filter_alters(1)
+    model = jitter(lsm.LatentSpaceModel(network, terms=[lsm.Activity()], min_degree=1, **options))
+    values, integral = one_state(model), AlterIntegral(model)
+    leaves = [value.requires_grad_() for value in values.values()]
+    nodes = integral.quadrature(values, reach=1.3, density=1.5)
+    log_integrals, seen, _ = brute_force(model, values)
+    fast, slow = integral.log_likelihood(nodes, values), (log_integrals - seen).sum()
+    assert_close(fast, slow, rtol=0, atol=0.01)
+    gradients = (torch.autograd.grad(one, leaves, materialize_grads=True) for one in (fast, slow))
+    assert_close(*gradients, rtol=0, atol=0.03)
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+def test_a_held_orientation_counts_every_rotation(dim):
+    density = Density(lsm.LatentSpaceModel(random_network(hidden=0), dim), integrated=False)
+    generator, pairs = torch.Generator().manual_seed(0), torch.triu_indices(dim, dim, 1)
+    held, point = torch.randn(2, 1, density.curvature.shape[1], generator=generator)
+    before = density.evaluate(point)[0]
+    density.hold_orientation_(held)
+
+    def turning(angles):  # how far from the held orientation, after a small rotation
+        skew = torch.zeros(dim, dim).index_put(tuple(pairs), angles)
+        turned = density.values(point)["z"][0] @ (skew - skew.T).matrix_exp()
+        overlap = turned.T @ density.values(held)["z"][0]
+        return (overlap - overlap.T)[tuple(pairs)]
+
+    jacobian = torch.autograd.functional.jacobian(turning, torch.zeros(pairs.shape[1]))
+    assert (density.evaluate(point)[0] - before).item() == pytest.approx(
+        jacobian.slogdet()[1].item(), abs=1e-3
+    )
 
 
 def test_alters_are_drawn_from_their_posterior():

@@ -63,3 +63,16 @@ def test_a_newer_format_asks_for_an_upgrade(result, tmp_path, monkeypatch):
         result.save(tmp_path / "fit.lsm")
     with pytest.raises(lsm.InputError, match=r"format version 99.*upgrade"):
         lsm.load(tmp_path / "fit.lsm")
+
+
+def test_times_and_kinds_of_calls_are_saved(tmp_path):
+    calls = pd.DataFrame(
+        {"source": list("abc"), "target": list("bca"), "kind": ["sms", "call", "sms"]}
+    )
+    calls["when"] = ["2024-01-13 10:00", "2024-01-14 11:30", "2024-02-20 09:00"]
+    network = lsm.read_edges(calls, time="when", layer="kind")
+    lsm.fit(network, preset="paper", restarts=1).save(tmp_path / "fit.lsm")
+    events = lsm.load(tmp_path / "fit.lsm").network.events
+    assert events.layers == ("call", "sms")
+    for saved, given in zip(events, network.events, strict=True):
+        np.testing.assert_array_equal(saved, given)

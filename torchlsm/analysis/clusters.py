@@ -57,7 +57,7 @@ class Clustering:
         maps = [centre, *drawn[:: -(-len(drawn) // 10)]]
         if k == 1 or (k is None and n < 4):
             return cls(posterior, np.zeros(n, int), np.zeros((2, n), np.int8), maps)
-        ties = undirected_ties(network)
+        ties, is_large = undirected_ties(network), n > _MOST_MOVED
         graph, evidence = Graph.of_egos(*ties), Evidence(*ties)
         numbers = [k] if k else [one for one in _NUMBERS if one <= n // 2]
         splits, scores = zip(*_splits(graph, evidence, maps, numbers, rng), strict=True)
@@ -65,7 +65,7 @@ class Clustering:
             fewest = np.stack([one for one in splits if one.max() < numbers[0]])
             splits = *fewest, *graph.moved(fewest, _SWEEPS, rng, "modularity")
             scores = tuple(map(evidence.gain, splits))
-        found = graph.moved(splits[np.argmax(scores)][None], _SWEEPS * (n > _MOST_MOVED), rng)[0]
+        found = graph.moved(splits[np.argmax(scores)][None], _SWEEPS_PER_DRAW * is_large, rng)[0]
         settled = graph.settled(found, drawn)
         # A group may lose all its members here, unless that leaves fewer than were asked for.
         found = settled if len(np.unique(settled)) >= (k or 2) else found
@@ -77,7 +77,11 @@ class Clustering:
             own = (points for points, one in zip(drawn, chosen, strict=True) if one == number)
             starts = np.stack([nearest_group(points, points, splits[number]) for points in own])
             for part in np.array_split(starts, min(len(starts), 1 + starts.size // 100_000)):
-                draws.append(graph.moved(part, _SWEEPS_PER_DRAW, rng, "sampling").astype(np.int8))
+                draws.append(
+                    graph.moved(part, 1 if is_large else _SWEEPS_PER_DRAW, rng, "sampling").astype(
+                        np.int8
+                    )
+                )
         return cls(posterior, groups, np.concatenate(draws), maps)
 
     @property

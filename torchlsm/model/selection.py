@@ -118,7 +118,9 @@ class Selection:
     def spread(self, values: Values) -> float:
         """The prior's root mean square along an axis."""
         if isinstance(self.prior, Gaussian):
-            return float(torch.as_tensor(self.prior.scale(values), device=self.size.device).max())
+            return float(
+                torch.as_tensor(self.prior.scale(values), device=self.size.device).detach().max()
+            )
         distribution = self.prior.given(values)
         try:
             squares = distribution.variance + distribution.mean.square()
