@@ -70,19 +70,7 @@ class Clustering:
         # A group may lose all its members here, unless that leaves fewer than were asked for.
         found = settled if len(np.unique(settled)) >= (k or 2) else found
         groups = pd.Series(found).value_counts().index.get_indexer(found)
-        # Differences of evidence vary from sample to sample, about as the root of its size.
-        weights = softmax(np.array(scores) / max(1, np.sqrt(max(*scores, 0)) / 2))
-        chosen, draws = rng.choice(len(splits), len(drawn), p=weights), []
-        for number in np.unique(chosen):
-            own = (points for points, one in zip(drawn, chosen, strict=True) if one == number)
-            starts = np.stack([nearest_group(points, points, splits[number]) for points in own])
-            for part in np.array_split(starts, min(len(starts), 1 + starts.size // 100_000)):
-                draws.append(
-                    graph.moved(part, 1 if is_large else _SWEEPS_PER_DRAW, rng, "sampling").astype(
-                        np.int8
-                    )
-                )
-        return cls(posterior, groups, np.concatenate(draws), maps)
+        return cls(posterior, groups, _other_splits(graph, splits, scores, drawn, rng), maps)
 
     @property
     def network(self) -> EgoNetwork:
@@ -206,6 +194,22 @@ def _splits(
         best.append(max(score for _, score in scored))
         if len(best) - 1 - np.argmax(best) >= _PATIENCE:
             return
+
+
+def _other_splits(
+    graph: Graph, splits: Any, scores: Any, maps: list[np.ndarray], rng: Any
+) -> np.ndarray:
+    """For each map: a candidate drawn by its evidence, laid on that map, and then resampled."""
+    # Differences of evidence vary from sample to sample, about as the root of its size.
+    weights = softmax(np.array(scores) / max(1, np.sqrt(max(*scores, 0)) / 2))
+    chosen, draws = rng.choice(len(splits), len(maps), p=weights), []
+    sweeps = 1 if graph.n > _MOST_MOVED else _SWEEPS_PER_DRAW
+    for number in np.unique(chosen):
+        own = (points for points, one in zip(maps, chosen, strict=True) if one == number)
+        starts = np.stack([nearest_group(points, points, splits[number]) for points in own])
+        for part in np.array_split(starts, min(len(starts), 1 + starts.size // 100_000)):
+            draws.append(graph.moved(part, sweeps, rng, "sampling").astype(np.int8))
+    return np.concatenate(draws)
 
 
 def _agreement_with_map(points: np.ndarray, codes: np.ndarray, rng: Any) -> dict[str, float]:
