@@ -53,7 +53,7 @@ def test_the_number_can_be_chosen(planted):
 
 
 def test_doubt_about_the_number_of_groups_is_in_the_probabilities():
-    chances = np.array([[0.8, 0.3, 0.02], [0.3, 0.8, 0.02], [0.02, 0.02, 0.8]])
+    chances = np.array([[0.8, 0.17, 0.02], [0.17, 0.8, 0.02], [0.02, 0.02, 0.8]])
     graph = nx.stochastic_block_model([10, 10, 16], chances, seed=1)
     fit = lsm.fit(lsm.EgoNetwork.from_networkx(graph), restarts=2)
     free, fixed = (fit.co_clustering(k).to_numpy()[:10, 10:20].mean() for k in (None, 3))
