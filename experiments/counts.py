@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 import torchlsm as lsm
-from experiments.datasets import real
+from experiments.datasets import NO_ADDITIONS, real
 
 
 def tie_counts(network):
@@ -22,7 +22,7 @@ if __name__ == "__main__":
         network = real(name, **options)
         print(f"{name}: {len(tie_counts(network))} ties, largest count {tie_counts(network).max()}")
         for family in ("poisson", "negative_binomial"):
-            fit = lsm.fit(network, family=family)
+            fit = lsm.fit(network, family=family, **NO_ADDITIONS)
             drawn = fit.sample(100)
             distance = abs(np.mean([shares(one) for one in drawn], 0) - shares(network)).sum() / 2
             ties = np.quantile([one.n_ego_ties + one.n_alter_ties for one in drawn], [0.025, 0.975])

@@ -7,6 +7,9 @@ import pandas as pd
 
 import torchlsm as lsm
 
+# The options that leave out what `fit` adds for real networks.
+NO_ADDITIONS = {"geometry": "squared", "prior_scale": 1, "ego_terms": False}
+
 
 def data_path(name):
     if "TORCHLSM_DATA" not in os.environ:

@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_mutual_info_score, log_loss, roc_auc_score
 
 import torchlsm as lsm
-from experiments.datasets import data_path, real
+from experiments.datasets import NO_ADDITIONS, data_path, real
 from experiments.scale import sparse_network
 from experiments.timing import timed
 from torchlsm.validation import _split
@@ -28,7 +28,7 @@ GROUPS = "karate", "dolphins", "football", "school", "eu_core"
 ATTRIBUTES = {"lazega": "office", "london_gang": "Birthplace"}
 MODELS = {
     "default": {},
-    "no additions": {"geometry": "squared", "prior_scale": 1, "ego_terms": False},
+    "no additions": NO_ADDITIONS,
     "paper": {"preset": "paper"},
 }
 

@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 import torchlsm as lsm
+from experiments.datasets import NO_ADDITIONS
 
 # Family, direction and the number of alters before selection.
 CASES = {
@@ -66,6 +67,6 @@ if __name__ == "__main__":
     parser.add_argument("--sets", type=int, default=20)
     arguments = parser.parse_args()
     for name in arguments.cases:
-        runs = pd.concat(recover(name, seed) for seed in range(arguments.sets))
+        runs = pd.concat(recover(name, seed, **NO_ADDITIONS) for seed in range(arguments.sets))
         means = runs.groupby("term", sort=False)[["truth", "mean", "sd", "covered"]].mean()
         print(name, means.to_string(float_format="{:.3g}".format), sep="\n", flush=True)

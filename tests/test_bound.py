@@ -177,7 +177,7 @@ def test_the_heavy_tails_closed_form_is_a_bound_and_a_close_one(tail, spreads):
         torch.diag(torch.tensor(spreads).double()),
         torch.tensor(tail).double().log(),
     )
-    noise = sobol_normal(2**16, len(spreads)) @ covariance.sqrt()
+    noise = sobol_normal(2 ** (19 if tail > 100 else 16), len(spreads)) @ covariance.sqrt()
     gaps = torch.randn(8, len(spreads), generator=generator)
     gaps = torch.cat([torch.eye(len(spreads)), gaps / gaps.norm(dim=1, keepdim=True)]).double()
     radii = torch.tensor([0, 0.7, 1.2, 1.7] + [2.4, 5, 20] * (tail <= 1))[:, None, None]

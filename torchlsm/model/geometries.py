@@ -130,7 +130,10 @@ class HeavyTailed(Radial):
         exact = (log_weight[..., None, None, :] - decay).logsumexp(-1)
         gaps = exact - self.profile(squares / (1 + spreads), log_tail[..., None, None])
         gaps = torch.cat([gaps, -tail[..., None] * spreads.log1p()], -1)  # and infinitely far
-        return _whitening(covariance), (_SHARPNESS * gaps).logsumexp((-2, -1)) / _SHARPNESS
+        # A light tail has nearly one gap everywhere, and any margin would shift the intercept.
+        sharpness = _SHARPNESS * (1 + tail[..., 0] / 5)
+        largest = (sharpness[..., None, None] * gaps).logsumexp((-2, -1)) / sharpness
+        return _whitening(covariance), largest
 
 
 class Dot(Geometry):
