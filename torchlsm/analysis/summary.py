@@ -29,7 +29,7 @@ _ESTIMATORS = {
     "hmc": "Hamiltonian Monte Carlo on the exact posterior",
     "laplace": "a Laplace approximation",
     "local": "each node's own ties, as the network is too large for the full stage. In "
-    "simulations, these 95% regions held 84–90% of positions, and coefficients' intervals were "
+    "simulations, these 95% regions held 84–92% of positions, and coefficients' intervals were "
     "too narrow",
 }
 _SAME_MAP = 0.95  # Procrustes correlation from which two starts tell the same story

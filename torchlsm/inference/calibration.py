@@ -84,10 +84,14 @@ class _Stage:
         fineness = {"reach": settings.reach, "density": settings.density}
         if method == "local":
             nodes = search.regrid(points[:1], **fineness)
-            best = search.finish(points[:1], collective_whitening(density, points[:1]), rough=True)
+            whitening = collective_whitening(density, points[:1])
+            best = search.finish(points[:1], whitening, rough=True)
             state, of_alters = self._with_alters(density.values(best[0]), integral, nodes)
             belief = with_spring_variances(model, model.belief() | state)
             belief["w.variance"] = of_alters.diagonal(0, 1, 2).mean(1, keepdim=True)
+            # The guide's own variances ignore how coefficients move with the slope and the scales.
+            variances = density.layout.unpack(whitening.variances()[0].to(model.like))
+            belief |= {f"{name}.variance": variances[name] for name in model.coefficients.factors}
             return Posterior(model, method, True, belief)
 
         best, whitening = search.summit(points[:1], self.generator)

@@ -72,6 +72,12 @@ class Whitening:
         """A gradient in x as a gradient in u."""
         return self._stretched(self.unit * gradient)
 
+    def variances(self) -> Tensor:
+        """Of each coordinate of x."""
+        assert self.basis is not None
+        assert self.stretch is not None
+        return self.unit.square() * (1 + self.basis.square() @ (self.stretch.square() - 1))
+
     def _stretched(self, rows: Tensor) -> Tensor:
         if self.basis is None or self.stretch is None:
             return rows
