@@ -66,6 +66,19 @@ def brute_force(model, values):
     return map(torch.stack, zip(*results, strict=True))
 
 
+def checked_integral(model):
+    """Asserts its value and gradient, and returns the parts for further checks."""
+    values, integral = one_state(model), AlterIntegral(model)
+    leaves = [value.requires_grad_() for value in values.values()]
+    nodes = integral.quadrature(values, reach=1.3, density=1.5)
+    log_integrals, seen, means = brute_force(model, values)
+    fast, slow = integral.log_likelihood(nodes, values), (log_integrals - seen).sum()
+    assert_close(fast, slow, rtol=0, atol=0.01)
+    gradients = (torch.autograd.grad(one, leaves, materialize_grads=True) for one in (fast, slow))
+    assert_close(*gradients, rtol=0, atol=0.03)
+    return values, integral, nodes, seen, means
+
+
 @pytest.mark.parametrize(
     ("family", "directed", "min_degree", "hidden"),
     [
@@ -86,14 +99,7 @@ def test_the_integral_equals_brute_force(
     model = jitter(
         lsm.LatentSpaceModel(network, family=family, terms=[lsm.Activity()], min_degree=min_degree)
     )
-    values, integral = one_state(model), AlterIntegral(model)
-    leaves = [value.requires_grad_() for value in values.values()]
-    nodes = integral.quadrature(values, reach=1.3, density=1.5)
-    log_integrals, seen, means = brute_force(model, values)
-    fast, slow = integral.log_likelihood(nodes, values), (log_integrals - seen).sum()
-    assert_close(fast, slow, rtol=0, atol=0.01)
-    gradients = (torch.autograd.grad(one, leaves, materialize_grads=True) for one in (fast, slow))
-    assert_close(*gradients, rtol=0, atol=0.03)
+    values, integral, nodes, seen, means = checked_integral(model)
     if min_degree:  # the plain path, which the density and Pyro take
         model.selection().nodes = nodes
         assert_close(model.selection().log_seen(values), seen.sum(), rtol=0, atol=0.01)
@@ -105,14 +111,7 @@ def test_the_integral_equals_brute_force(
 def test_the_integral_follows_a_prior_that_is_learned(options):
     network = random_network(5, 9, hidden=0, seed=3).filter_alters(1)
     model = jitter(lsm.LatentSpaceModel(network, terms=[lsm.Activity()], min_degree=1, **options))
-    values, integral = one_state(model), AlterIntegral(model)
-    leaves = [value.requires_grad_() for value in values.values()]
-    nodes = integral.quadrature(values, reach=1.3, density=1.5)
-    log_integrals, seen, _ = brute_force(model, values)
-    fast, slow = integral.log_likelihood(nodes, values), (log_integrals - seen).sum()
-    assert_close(fast, slow, rtol=0, atol=0.01)
-    gradients = (torch.autograd.grad(one, leaves, materialize_grads=True) for one in (fast, slow))
-    assert_close(*gradients, rtol=0, atol=0.03)
+    checked_integral(model)
 
 
 @pytest.mark.parametrize("dim", [2, 3])

@@ -94,9 +94,9 @@ def fit(
     if method == "em":
         choose_sums_(model, model.options.pairs, noisy=False)
         check_closed_form(model)
-    changes_bound = model.redefines("elbo") and not model.redefines_density
+    is_off = model.options.preset or model.redefines_bound_alone
     calibration = calibrate if isinstance(calibrate, Calibration) else None
-    if not calibration and _switch("calibrate", calibrate, model.options.preset or changes_bound):
+    if not calibration and _switch("calibrate", calibrate, is_off):
         calibration = Calibration()
 
     bars, posterior = Progress(progress), Posterior(model.eval())

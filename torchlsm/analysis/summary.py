@@ -150,7 +150,7 @@ def cautions(posterior: Posterior, search: Search) -> list[str]:
             f"map, so a better one may exist. Fit again with restarts={3 * len(differs)}, and "
             "trust the answers that stay the same."
         )
-    if model.redefines("elbo") and not model.redefines_density:
+    if model.redefines_bound_alone:
         found.append(
             "Your subclass changes elbo() and not the density, so only the variational stage can "
             "obey it. Put the change in log_prior or log_likelihood to have it calibrated."

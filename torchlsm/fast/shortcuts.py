@@ -17,8 +17,8 @@ from torchlsm.model.terms import Term
 def can_merge(model: JointModel) -> bool:
     """Whether alters with equal ties have equal optima, in a bound that nothing has changed."""
     told_apart = any(block.tells_alters_apart for block in model.alter_blocks)
-    is_stock = model.has_closed_form and model.encoder is None and not model.redefines("elbo")
-    return bool(model.alter_blocks) and is_stock and not told_apart
+    is_plain = model.is_stock and model.has_closed_form and model.encoder is None
+    return bool(model.alter_blocks) and is_plain and not told_apart
 
 
 def merged(model: JointModel) -> JointModel:

@@ -132,8 +132,7 @@ class Searcher:
         if (plan.from_own_state and plan.restarts == 1) or not searched:
             return [({}, torch.zeros(1, dtype=torch.float64, device="cpu"), True) for _ in numbers]
         at_once = max(1, _NUMBERS_AT_ONCE // sum(part.numel() for part in own.values()))
-        is_stock = not (rough.redefines("elbo") or rough.redefines_density)
-        if not (plan.method == "lbfgs" and is_stock and len(searched) == len(own)):
+        if not (plan.method == "lbfgs" and rough.is_stock and len(searched) == len(own)):
             at_once = 1
         tolerance = max(_LARGE_TOLERANCE, coarsest) if plan.large else _SEARCH_TOLERANCE
         runs = []

@@ -260,8 +260,7 @@ class JointModel(nn.Module):
     def turns_freely(self) -> bool:
         """Whether turning the whole map leaves the density as it is."""
         is_round = isinstance(self.prior, Gaussian) and self.encoder is None
-        is_stock = not (self.redefines_density or self.redefines("elbo"))
-        return is_round and is_stock and self.geometry.symmetries(self.like)[0]
+        return is_round and self.is_stock and self.geometry.symmetries(self.like)[0]
 
     @property
     def is_noisy(self) -> bool:
@@ -282,9 +281,18 @@ class JointModel(nn.Module):
 
     @cached_property
     def redefines_density(self) -> bool:
-        return self.redefines("log_joint", "log_prior", "log_likelihood")
+        return self._redefines("log_joint", "log_prior", "log_likelihood")
 
-    def redefines(self, *methods: str) -> bool:
+    @property
+    def is_stock(self) -> bool:
+        """Whether no subclass has changed the density or the bound."""
+        return not (self.redefines_density or self._redefines("elbo"))
+
+    @property
+    def redefines_bound_alone(self) -> bool:
+        return not (self.is_stock or self.redefines_density)
+
+    def _redefines(self, *methods: str) -> bool:
         return any(getattr(type(self), name) is not getattr(JointModel, name) for name in methods)
 
     def extra_repr(self) -> str:
