@@ -1,6 +1,12 @@
-"""How often 95% regions hold the truth, on networks simulated from the model."""
+"""How often 95% regions hold the truth, on networks simulated from the model.
+
+python -m experiments.coverage [STUDY ...] [--sets N]
+python -m experiments.coverage --thresholds
+"""
 
 import argparse
+import warnings
+from dataclasses import dataclass, field
 from unittest import mock
 
 import numpy as np
@@ -9,31 +15,70 @@ from scipy.linalg import orthogonal_procrustes
 from scipy.stats import chi2
 
 import torchlsm as lsm
+from experiments.timing import timed
 from torchlsm.inference import plan
+from torchlsm.model import selection
 
-INVESTIGATION = {"n_egos": 28, "n_alters": 2500}
-PAPER, PLAIN = {"preset": "paper"}, {"activity": False}
-# Each study's options for `simulate`, and for `fit`.
+
+@dataclass
+class Study:
+    design: dict  # for `simulate`
+    sets: int
+    options: dict = field(default_factory=dict)  # for `fit`
+    hidden: float = 0  # ego–alter pairs: their share, or their number
+    covariate: bool = False  # of the alters, with no effect
+
+    def data(self, seed):
+        """A network, its truth, and the options of its fit."""
+        network, truth = lsm.simulate(seed=seed, **self.design)
+        rng, options = np.random.default_rng([seed, 1]), dict(self.options)
+        n, m = network.X.shape
+        if self.hidden:
+            cells = rng.choice(n * m, round(self.hidden * (n * m) ** (self.hidden < 1)), False)
+            ends = network.labels[cells // m], network.labels[n + cells % m]
+            network = network.hide(zip(*ends, strict=True))
+        if self.covariate:
+            noise = pd.Series(rng.normal(size=m), network.alters)
+            options["terms"], truth.coefficients["noise"] = [lsm.NodeCovariate("noise", noise)], 0
+        return network, truth, options
+
+
+def case(n_egos, n_alters, alpha=1.5, beta=-1.0, scale=1.0, activity=0.5, **others):
+    design = {"n_egos": n_egos, "n_alters": n_alters, "alpha": alpha, "beta": beta}
+    return design | {"prior_scale": scale, "activity_scale": activity} | others
+
+
+SMALL, MANY_EGOS = case(20, 800), case(210, 70_000, -1, -4.5)
 STUDIES = {
-    "degree>=1, paper": (INVESTIGATION, PAPER),
-    "degree>=1, no activity": (INVESTIGATION, PLAIN),
-    "degree>=2, paper": (INVESTIGATION | {"min_degree": 2}, PAPER),
-    "degree>=2, no activity": (INVESTIGATION | {"min_degree": 2}, PLAIN),
-    "degree>=2, default": (INVESTIGATION | {"min_degree": 2}, {}),
-    "activity data, paper": (INVESTIGATION | {"activity_scale": 0.7}, PAPER),
-    "activity data, default": (INVESTIGATION | {"activity_scale": 0.7}, {}),
-    "no alters, paper": ({"n_egos": 60, "n_alters": 0}, PAPER),
-    "no alters, default": ({"n_egos": 60, "n_alters": 0}, {}),
+    "alters, paper": Study(SMALL, 100, {"preset": "paper"}),
+    "alters, uncalibrated": Study(SMALL, 20, {"calibrate": False}),
+    "alters": Study(SMALL, 20),
+    "alters, degree 2": Study(case(20, 800, activity=0, min_degree=2), 20),
+    "alters, wide": Study(case(30, 2000, scale=3), 10),
+    "alters, hidden": Study(SMALL, 10, hidden=0.1),
+    "alters, covariate": Study(SMALL, 10, covariate=True),
+    "60 nodes, paper": Study(case(60, 0), 100, {"preset": "paper"}),
+    "60 nodes": Study(case(60, 0), 30),
+    "300 nodes, wide": Study(case(300, 0, 0, scale=3), 10),
+    "600 nodes": Study(case(600, 0, -2), 10),
+    "600 nodes, wide": Study(case(600, 0, 0, scale=3, activity=0), 10),
+    "3,000 nodes, wide": Study(case(3000, 0, -1.5, scale=3), 6),
+    "6,000 nodes": Study(case(6000, 0, -4.5), 6),
+    "6,000 nodes, wide": Study(case(6000, 0, -2, scale=3), 6),
+    "210 egos": Study(MANY_EGOS, 6),
+    "210 egos, hidden": Study(MANY_EGOS, 6, hidden=8),
+    "210 egos, covariate": Study(MANY_EGOS, 6, covariate=True),
+    "600 egos": Study(case(600, 50_000, -2, -5), 6),
+    "600 egos, wide": Study(case(600, 50_000, 0, -3, scale=3), 6),
 }
-# These are past the size limits of the full stage, or are made to be.
-LARGE_STUDIES = {
-    "local, sparse": ({"n_egos": 3000, "n_alters": 0, "alpha": -3.0}, {}),
-    "local, spread out": (
-        {"n_egos": 3000, "n_alters": 0, "alpha": -1.5, "prior_scale": 3.0},
-        {},
-    ),
-    "local, alters": ({"n_egos": 300, "n_alters": 20_000, "alpha": -1.0, "beta": -3.0}, {}),
-    "Laplace": (INVESTIGATION | {"min_degree": 2}, PLAIN),
+# One network, fitted with a limit moved to either side of it.
+THRESHOLDS = {
+    "HMC, with alters": (Study(case(201, 5000, -1, -4.5, activity=0.7), 2), plan, "MAX_HMC_COST"),
+    "HMC, without": (Study(case(400, 0, 0, scale=3), 2), plan, "MAX_HMC_COST"),
+    "heavy tail": (Study(case(1000, 0, -1, scale=3), 2), plan, "MAX_HEAVY_TAILED_NODES"),
+    "large search": (Study(case(1000, 0, -1, scale=3), 2), plan, "LARGE_CELLS"),
+    "integral": (Study(SMALL, 2), plan, "MAX_EGO_NODES"),
+    "exact kinds": (Study(SMALL, 2), selection, "MAX_EXACT_KINDS"),
 }
 
 
@@ -44,29 +89,46 @@ def score(fit, truth):
     errors = true @ orthogonal_procrustes(true, centres)[0] - centres
     squared = np.einsum("ia,iab,ib->i", errors, np.linalg.inv(fit.position_covariances()), errors)
     scores = {"positions": np.mean(squared <= chi2.ppf(0.95, centres.shape[1]))}
+    scores["positions_sd"] = np.median(np.linalg.det(fit.position_covariances())) ** 0.25
     for name, value in truth.coefficients.items():
         row = fit.coefficients().loc[name]
-        scores |= {
-            name: row["lower"] <= value <= row["upper"],
-            f"{name}_error": row["mean"] - value,
-        }
+        scores[name] = row["lower"] <= value <= row["upper"]
+        scores |= {f"{name}_error": row["mean"] - value, f"{name}_sd": row["sd"]}
     return scores
 
 
-def study(design, options, sets):
-    simulated = (lsm.simulate(seed=seed, **design) for seed in range(sets))
-    return pd.DataFrame([score(lsm.fit(net, **options), truth) for net, truth in simulated]).mean()
+def scores(study, seeds):
+    rows = []
+    for network, truth, options in map(study.data, seeds):
+        fit, seconds = timed(lambda: lsm.fit(network, **options))  # noqa: B023
+        run = {"converged": fit.converged, "hmc": fit.posterior.method == "hmc", "seconds": seconds}
+        run["r_hat"] = fit.diagnostics()["r_hat"].max()
+        rows.append(score(fit, truth) | run)
+    return pd.DataFrame(rows, dtype=float)
+
+
+def across(study, module, limit):
+    """Widths past the limit over those before it, and the coverage on each side."""
+    sides = []
+    for value in (10**12, 0):
+        with mock.patch.object(module, limit, value):
+            sides.append(scores(study, range(study.sets)).mean())
+    ratios = (sides[1] / sides[0]).filter(like="_sd")
+    return pd.concat([ratios, pd.Series([one["positions"] for one in sides], ["before", "past"])])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "studies", nargs="*", default=list(STUDIES), help=f"also {list(LARGE_STUDIES)}"
-    )
-    parser.add_argument("--sets", type=int, default=100)
+    parser.add_argument("studies", nargs="*", help=f"of {list(STUDIES)}, or {list(THRESHOLDS)}")
+    parser.add_argument("--sets", type=int)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--thresholds", action="store_true")
     arguments = parser.parse_args()
-    for name in arguments.studies:
-        limit = 0 if name == "Laplace" else plan.MAX_SAMPLED_DISTINCT_ALTERS
-        with mock.patch.object(plan, "MAX_SAMPLED_DISTINCT_ALTERS", limit):
-            means = study(*(STUDIES | LARGE_STUDIES)[name], arguments.sets)
-        print(f"{name:26}", means.round(3).to_dict(), flush=True)
+    warnings.simplefilter("ignore", RuntimeWarning)  # the share that converged is reported
+    for name in arguments.studies or (THRESHOLDS if arguments.thresholds else STUDIES):
+        if name in THRESHOLDS:
+            means = across(*THRESHOLDS[name])
+        else:
+            seeds = arguments.first_seed + np.arange(arguments.sets or STUDIES[name].sets)
+            means = scores(STUDIES[name], seeds.tolist()).mean()
+        print(f"{name:22}", means.round(3).to_dict(), flush=True)

@@ -6,10 +6,36 @@ import pytest
 
 import torchlsm as lsm
 from tests.networks import planted_groups
+from torchlsm.inference import convergence, diagnostics, plan
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where the model's tests run, such as cuda")
+
+
+# Most tests need a posterior, and not four hundred effective draws of it.
+QUICK = [
+    (convergence, "_FIRST_ROUNDS", 16),
+    (convergence, "_ATTEMPTS", ()),
+    (convergence, "_WITH_MARGIN", diagnostics.Standard(3, 0)),
+    (diagnostics, "STANDARDS", diagnostics.STANDARDS | {"hmc": diagnostics.Standard(3, 0)}),
+    (plan, "_LANGEVIN_STEPS", (150, 450)),
+]
+SHIPPED = [(module, name, getattr(module, name)) for module, name, _ in QUICK]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_sampling():
+    with pytest.MonkeyPatch.context() as patch:
+        for setting in QUICK:
+            patch.setattr(*setting)
+        yield
+
+
+@pytest.fixture
+def shipped_sampling(monkeypatch):
+    for setting in SHIPPED:
+        monkeypatch.setattr(*setting)
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,6 @@ from tests.networks import jitter, random_network
 from torchlsm.fast import integral as integration
 from torchlsm.fast.exposure import shifted_softplus_sums
 from torchlsm.fast.integral import AlterIntegral
-from torchlsm.inference.density import Density
 from torchlsm.model import selection
 from torchlsm.model.tensors import means as means_of
 
@@ -36,13 +35,25 @@ def brute_force(model, values):
     ratio = model.prior.log_density(nodes[:, :2], values) + nodes[:, :2].square().sum(1) / 2
     mass = mass * ratio.exp() * 2 * np.pi  # the rule is for a standard normal prior
     shared = nodes[:, 2:] - ((nodes[:, None, :2] - values["z"]) ** 2).sum(-1)
-    results = []
+    rule, results = model.options.min_degree, []
+
+    def at_least(untied, needed):
+        egos = torch.arange(untied.shape[1])
+        return 1 - sum(
+            (
+                torch.where(torch.isin(egos, torch.tensor(tied)), 1 - untied, untied).prod(1)
+                for size in range(needed)
+                for tied in itertools.combinations(range(len(egos)), size)
+            ),
+            0 * untied[:, 0],
+        )
+
     for k in range(len(network.alters)):
-        log_likelihood, untied = 0, 1
+        log_likelihood, untied, still_untied = 0, 1, 1
+        is_contact = torch.tensor(network.contacts[:, [k]].toarray()[:, 0] > 0)
         for block in model.alter_blocks:
             ties = network.blocks[block.pairs.name]
-            y = torch.tensor(ties.counts[:, [k]].toarray()[:, 0]).double()
-            observed = torch.tensor(~ties.hidden[:, [k]].toarray()[:, 0])
+            y, hidden, held = (torch.tensor(m[:, [k]].toarray()[:, 0]) for m in ties.matrices)
             eta = shared + values[block.pairs.intercept] + values[f"activity_in_{block.pairs.name}"]
             if "covariate_0" in values:
                 eta = eta + values["covariate_0"] @ block.terms[-1].columns[:, k]
@@ -50,19 +61,12 @@ def brute_force(model, values):
                 y, cost = y.sign(), torch.log1p(eta.exp())
             else:
                 cost = eta.exp()
-            log_likelihood = log_likelihood + ((y * eta - cost) * observed).sum(1)
-            untied = untied * (-cost * observed).exp()
-        too_few = sum(
-            torch.where(
-                torch.isin(torch.arange(len(y)), torch.tensor(tied)), 1 - untied, untied
-            ).prod(1)
-            for size in range(model.options.min_degree)
-            for tied in itertools.combinations(range(len(y)), size)
-        )
-        joint = mass * log_likelihood.exp()
-        results.append(
-            (joint.sum().log(), (mass * (1 - too_few)).sum().log(), joint @ nodes / joint.sum())
-        )
+            log_likelihood = log_likelihood + ((y * eta - cost) * ~hidden).sum(1)
+            untied = untied * (-cost * (held | ~hidden)).exp()
+            still_untied = still_untied * (-cost * (held & ~is_contact)).exp()
+        joint = mass * log_likelihood.exp() * at_least(still_untied, rule - int(is_contact.sum()))
+        seen = mass @ at_least(untied, rule)
+        results.append((joint.sum().log(), seen.log(), joint @ nodes / joint.sum()))
     return map(torch.stack, zip(*results, strict=True))
 
 
@@ -102,9 +106,79 @@ def test_the_integral_equals_brute_force(
     values, integral, nodes, seen, means = checked_integral(model)
     if min_degree:  # the plain path, which the density and Pyro take
         model.selection().nodes = nodes
-        assert_close(model.selection().log_seen(values), seen.sum(), rtol=0, atol=0.01)
+        assert_close(model.log_selection(values), -seen.sum(), rtol=0, atol=0.01)
     assert_close(integral.positions(nodes, values)[0], means[:, :2], rtol=0, atol=0.005)
-    assert_close(integral.activities(nodes, values)[0], means[:, 2], rtol=0, atol=0.01)
+    assert_close(integral.activities(nodes, values), means[:, 2], rtol=0, atol=0.01)
+
+
+def with_one_pair_held_out(network):
+    """For each alter: a tie, or for every third any pair."""
+    egos = network.contacts.argmax(axis=0)
+    egos[::3] = 1
+    return network.hide(zip(network.labels[egos], network.alters, strict=True))
+
+
+def sizes(network):
+    values = np.random.default_rng(0).normal(size=len(network.alters))
+    return lsm.NodeCovariate("size", pd.Series(values, network.alters))
+
+
+@pytest.mark.parametrize("covariate", [False, True])
+@pytest.mark.parametrize(("directed", "min_degree"), [(False, 1), (False, 2), (True, 2)])
+def test_held_out_pairs_and_covariates_are_integrated_too(directed, min_degree, covariate):
+    network = random_network(5, 16, directed, 0, seed=3).filter_alters(min_degree)
+    network = with_one_pair_held_out(network)
+    terms = [lsm.Activity(), *[sizes(network)] * covariate]
+    model = jitter(lsm.LatentSpaceModel(network, terms=terms, min_degree=min_degree))
+    assert model.selection().held_out.has_short
+    assert model.selection().is_exact != covariate
+    values, integral, nodes, _, means = checked_integral(model)
+    assert_close(integral.positions(nodes, values)[0], means[:, :2], rtol=0, atol=0.005)
+    assert_close(integral.activities(nodes, values), means[:, 2], rtol=0, atol=0.03)
+
+
+@pytest.mark.parametrize("min_degree", [1, 2, 3])
+def test_a_short_alter_needs_enough_of_its_held_out_pairs(min_degree):
+    network = random_network(6, 30, True, 0).filter_alters(min_degree)
+    pairs = [(ego, alter) for ego in network.egos[:4] for alter in network.alters[::2]]
+    hidden = network.hide(pairs + [pair[::-1] for pair in pairs[3:]])
+    whole, model = (
+        jitter(lsm.LatentSpaceModel(one, min_degree=min_degree)) for one in (network, hidden)
+    )
+    state, expected = means_of(model.belief()), 0
+    squared = torch.cdist(state["z"], state["w"]).square()
+    untied = 1
+    for name, intercept in (("outgoing", "beta"), ("incoming", "beta_in")):
+        held = torch.tensor(hidden.blocks[name].hidden.toarray())
+        untied = untied * (1 - held * torch.sigmoid(state[intercept] - squared))
+    tied = torch.where(torch.tensor(hidden.contacts.toarray() > 0), 1, 1 - untied)
+    outcomes = torch.cartesian_prod(*[torch.tensor([False, True])] * 6)
+    for chances in tied.T:
+        expected += (
+            torch.where(outcomes, chances, 1 - chances)
+            .prod(1)[outcomes.sum(1) >= min_degree]
+            .sum()
+            .log()
+        )
+    whole.selection().nodes = model.selection().nodes
+    assert expected < -0.05
+    assert_close(model.log_selection(state) - whole.log_selection(state), expected)
+
+
+def test_the_lattice_is_close_to_the_slots_own_integrals(monkeypatch):
+    network = with_one_pair_held_out(lsm.simulate(12, 300)[0])
+    terms = [lsm.Activity(), sizes(network)]
+    model = jitter(lsm.LatentSpaceModel(network, terms=terms, min_degree=1))
+    values, integral = one_state(model), AlterIntegral(model)
+    monkeypatch.setattr(integral, "cost", lambda nodes, rough: -rough)
+    leaves, nodes = (
+        [value.requires_grad_() for value in values.values()],
+        integral.quadrature(values),
+    )
+    rough, exact = (integral.log_likelihood(nodes, values, one) for one in (True, False))
+    assert 0 < abs(rough - exact) < 0.002 * len(network.alters)
+    gradients = (torch.autograd.grad(one, leaves, materialize_grads=True) for one in (rough, exact))
+    assert_close(*gradients, rtol=0.02, atol=0.5)
 
 
 @pytest.mark.parametrize("options", [{"prior": lsm.Mixture(2)}, {"prior_scale": "learn"}])
@@ -114,28 +188,9 @@ def test_the_integral_follows_a_prior_that_is_learned(options):
     checked_integral(model)
 
 
-@pytest.mark.parametrize("dim", [2, 3])
-def test_a_held_orientation_counts_every_rotation(dim):
-    density = Density(lsm.LatentSpaceModel(random_network(hidden=0), dim), integrated=False)
-    generator, pairs = torch.Generator().manual_seed(0), torch.triu_indices(dim, dim, 1)
-    held, point = torch.randn(2, 1, density.curvature.shape[1], generator=generator)
-    before = density.evaluate(point)[0]
-    density.hold_orientation_(held)
-
-    def turning(angles):  # how far from the held orientation, after a small rotation
-        skew = torch.zeros(dim, dim).index_put(tuple(pairs), angles)
-        turned = density.values(point)["z"][0] @ (skew - skew.T).matrix_exp()
-        overlap = turned.T @ density.values(held)["z"][0]
-        return (overlap - overlap.T)[tuple(pairs)]
-
-    jacobian = torch.autograd.functional.jacobian(turning, torch.zeros(pairs.shape[1]))
-    assert (density.evaluate(point)[0] - before).item() == pytest.approx(
-        jacobian.slogdet()[1].item(), abs=1e-3
-    )
-
-
-def test_alters_are_drawn_from_their_posterior():
-    network = random_network(5, 4, hidden=0).filter_alters(1)
+@pytest.mark.parametrize("hide", [lambda network: network, with_one_pair_held_out])
+def test_alters_are_drawn_from_their_posterior(hide):
+    network = hide(random_network(5, 4, hidden=0).filter_alters(1))
     copies = network.select_alters(np.repeat(np.arange(len(network.alters)), 5000))
     model = jitter(lsm.LatentSpaceModel(copies, terms=[lsm.Activity()], min_degree=1))
     values, integral = one_state(model), AlterIntegral(model)
@@ -146,7 +201,7 @@ def test_alters_are_drawn_from_their_posterior():
     assert_close(
         drawn["w"].view(-1, 5000, 2).var(1), covariances.diagonal(0, 1, 2), rtol=0.1, atol=0
     )
-    expected = integral.activities(nodes, values)[0][::5000]
+    expected = integral.activities(nodes, values)[::5000]
     assert_close(drawn["alter_activity"].view(-1, 5000).mean(1), expected, rtol=0, atol=0.04)
 
 
@@ -163,7 +218,7 @@ def test_many_kinds_of_alter_are_interpolated(hidden, tolerance):
     assert len(kinds) > selection.MAX_EXACT_KINDS
     _, seen, _ = brute_force(model, values)
     kinds.nodes = kinds.quadrature(values)
-    fast = kinds.log_seen(values)
+    fast = -model.log_selection(values)
     assert abs(fast - seen.sum()) / len(seen) < tolerance
 
 

@@ -50,9 +50,9 @@ def is_first_process() -> bool:
 
 def digest(network: EgoNetwork, *parts: Any) -> str:
     """Of a network and any options. A module counts by its structure and its buffers."""
-    hashed = hashlib.sha256(repr((network.egos, network.alters)).encode())
+    hashed = hashlib.sha256(repr((network.egos, network.alters, network.min_degree)).encode())
     for ties in network.blocks.values():
-        for matrix in (ties.counts, ties.hidden):
+        for matrix in ties.matrices:
             for array in (matrix.data, matrix.indices, matrix.indptr):
                 hashed.update(array.astype(np.int64).tobytes())
     for part in parts:

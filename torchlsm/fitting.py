@@ -16,11 +16,10 @@ from torchlsm.errors import InputError, check_choice, check_seed, check_whole
 from torchlsm.inference.calibration import Calibration, calibrate_posterior
 from torchlsm.inference.em import check_closed_form
 from torchlsm.inference.plan import METHODS, choose_sums_, default_geometry, threads_for
-from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.search import Searcher
 from torchlsm.model.contacts import AlterCount, SharedAlters
 from torchlsm.model.covariates import Covariate
-from torchlsm.model.joint import check_network, smallest_degree
+from torchlsm.model.joint import check_network
 from torchlsm.model.precision import full_precision
 from torchlsm.model.terms import Activity, Slope, Term, as_terms
 from torchlsm.module import LatentSpaceModel
@@ -70,7 +69,7 @@ def fit(
             :class:`Calibration` with its settings. On, except under the paper's preset, and for
             a subclass that changes ``elbo`` and not the density.
         min_degree: the number of egos that an alter needed to enter the data; 0 means that
-            alters were not selected. By default the smallest degree present (the paper: 0).
+            alters were not selected. By default the network's own (the paper: 0).
         options: those of :class:`LatentSpaceModel`, such as ``preset="paper"``. Here
             ``pairs`` is ``"auto"`` by default. Except under that preset, ``prior_scale`` is
             learned, and up to 5,000 nodes without alters get the ``"heavy_tailed"`` geometry.
@@ -99,14 +98,11 @@ def fit(
     if not calibration and _switch("calibrate", calibrate, is_off):
         calibration = Calibration()
 
-    bars, posterior = Progress(progress), Posterior(model.eval())
-    pairs = len(model.network.egos) * len(model.network.labels)
-    with threads_for(pairs):
-        searcher = Searcher(model, seed, max_iterations, bars, distributed, calibration is None)
-        search, maps = searcher.run(method, restarts, isinstance(network, LatentSpaceModel))
-    if calibration is not None:
-        with threads_for(3 * pairs):  # it does about that much more work in each operation
-            posterior = calibrate_posterior(model, maps, calibration, seed, bars)
+    bars = Progress(progress)
+    with threads_for(len(model.network.egos) * len(model.network.labels)):
+        searcher = Searcher(model.eval(), seed, max_iterations, bars, distributed, not calibration)
+        search, starts = searcher.run(method, restarts, isinstance(network, LatentSpaceModel))
+    posterior = calibrate_posterior(model, starts, calibration, seed, bars)
     settings = {
         "method": method,
         "restarts": len(search.elbos),
@@ -140,7 +136,7 @@ def _default_model(network: EgoNetwork, given: dict[str, Any]) -> LatentSpaceMod
     if _switch("activity", options.pop("activity", None), published) and not has_activity:
         options["terms"].insert(0, Activity())
     options.setdefault("pairs", "auto")
-    options.setdefault("min_degree", 0 if published else smallest_degree(network))
+    options.setdefault("min_degree", 0 if published else network.min_degree)
     return LatentSpaceModel(network, features=features, **options)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchlsm.data.network import INFERRED
 from torchlsm.model.joint import LOG_PRIOR_SCALE
 
 _FAMILIES = {
@@ -56,7 +57,7 @@ def upgrade_fit(old: dict[str, Any]) -> dict[str, Any]:
     ]
     plan = {"method": "lbfgs", "restarts": len(search["elbos"]), "sums": search.pop("methods")}
     return {
-        "network": old["network"],
+        "network": old["network"] | {"min_degree": old["options"]["min_degree"] or INFERRED},
         "model": {
             "options": old["options"],
             "dtype": str(old["parameters"]["_factors.alpha.mean"].dtype),

@@ -61,7 +61,7 @@ class Pseudonyms:
         )
         rows, columns = egos.argsort(), alters.argsort()
         blocks = {
-            name: Ties.of(ties.counts[rows], ties.hidden[rows]).columns(
+            name: Ties.of(*(matrix[rows] for matrix in ties.matrices)).columns(
                 rows if name == EGO_BLOCK else columns
             )
             for name, ties in network.blocks.items()

@@ -158,8 +158,8 @@ def _pack_network(network: EgoNetwork) -> dict[str, Any]:
         return [matrix.data, matrix.indices, matrix.indptr, matrix.shape]
 
     blocks = network.blocks.items()
-    packed = {name: [pack(ties.counts), pack(ties.hidden)] for name, ties in blocks}
-    plain = ("egos", "alters", "directed", "notes")
+    packed = {name: list(map(pack, ties.matrices)) for name, ties in blocks}
+    plain = ("egos", "alters", "directed", "notes", "min_degree")
     return {name: getattr(network, name) for name in plain} | {
         "blocks": packed,
         "events": network.events and network.events._asdict(),
@@ -172,8 +172,8 @@ def _unpack_network(packed: dict[str, Any]) -> EgoNetwork:
         matrix.check_format()
         return matrix
 
-    blocks = {name: Ties(*map(unpack, parts)) for name, parts in packed["blocks"].items()}
+    blocks = {name: Ties.of(*map(unpack, parts)) for name, parts in packed["blocks"].items()}
     events = packed.get("events")
     events = events and Events(**events | {"layers": tuple(events["layers"])})
     egos, alters, notes = (tuple(packed[name]) for name in ("egos", "alters", "notes"))
-    return EgoNetwork(egos, alters, blocks, packed["directed"], notes, events)
+    return EgoNetwork(egos, alters, blocks, packed["directed"], notes, events, packed["min_degree"])

@@ -66,7 +66,8 @@ class Answers:
 
     @property
     def converged(self) -> bool:
-        return self.search.converged
+        """Whether the variational stage did, and every row of ``diagnostics()``."""
+        return self.search.converged and bool(self.posterior.diagnostics["converged"].all())
 
     @property
     def warnings(self) -> list[str]:
@@ -80,6 +81,14 @@ class Answers:
         """Each start's ELBO, and the Procrustes correlation of its ego map with the best."""
         columns = {"elbo": self.search.elbos, "correlation": self.search.correlations}
         return pd.DataFrame(columns).rename_axis("restart")
+
+    def diagnostics(self) -> pd.DataFrame:
+        """R-hat, effective sample size and divergences, for each coefficient and scale.
+
+        The row ``distances`` is for the worst twentieth of those between egos. A fit that was not
+        calibrated has no rows.
+        """
+        return self.posterior.diagnostics.copy()
 
     def positions(self) -> pd.DataFrame:
         return position_table(self._cloud("z")[0], self.network.egos)

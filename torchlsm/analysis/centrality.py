@@ -27,10 +27,12 @@ def centrality(posterior: Posterior) -> pd.DataFrame:
         COLUMNS,
     )
     best, worst = np.quantile(np.stack(ranks), [0.025, 0.975], axis=0, method="nearest")
+    # Whoever is always fairly central can lead on average, and yet in no single draw.
+    rank = _ranks(table["mean"].to_numpy())
     return table.assign(
-        rank=_ranks(table["mean"].to_numpy()),
-        rank_lower=best,
-        rank_upper=worst,
+        rank=rank,
+        rank_lower=np.minimum(best, rank),
+        rank_upper=np.maximum(worst, rank),
         ego_ties=(network.Y + network.Y.T).sign().sum(axis=1),
         alter_ties=network.contacts.sum(axis=1),
     ).sort_values("rank")

@@ -1,7 +1,7 @@
 """Coefficients, distances and link probabilities, summarised over the posterior."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,17 +11,19 @@ import torch
 from torch import Tensor
 
 from torchlsm.data.network import EGO_BLOCK
+from torchlsm.inference.diagnostics import scale_names, widening
 from torchlsm.inference.posterior import Posterior
 from torchlsm.limits import check_dense
 from torchlsm.model.block import Block
 from torchlsm.model.geometries import Radial
-from torchlsm.model.tensors import Values
+from torchlsm.model.tensors import Values, as_batch
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
 _NORMAL_95 = 1.959964
 _NUMBERS_AT_ONCE = 2**22
+_PAIRS_AT_ONCE = 2**16  # whose values in every draw are held together
 
-Places = dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]
+Places = Mapping[str, tuple[np.ndarray, ...]]
 PairQuantity = Callable[[Any, Values, Tensor, Tensor], Tensor]
 
 
@@ -32,11 +34,14 @@ def ego_draws(posterior: Posterior) -> Iterator[np.ndarray]:
 
 
 def summarise_draws(draws: Tensor) -> np.ndarray:
-    """Mean, standard deviation and 95% interval of each column of (draws, quantities)."""
+    """Mean, standard deviation and 95% interval of each column of (draws, quantities).
+
+    The interval's rule gives a further draw that chance of lying inside, however few they are.
+    """
     rows = []
     for part in draws.split(_NUMBERS_AT_ONCE // len(draws), dim=1):
         values = part.cpu().double().numpy()
-        interval = np.quantile(values, [0.025, 0.975], axis=0)
+        interval = np.quantile(values, [0.025, 0.975], axis=0, method="weibull")
         rows.append(np.column_stack([values.mean(0), values.std(0, ddof=1), *interval]))
     return np.concatenate(rows)
 
@@ -44,7 +49,9 @@ def summarise_draws(draws: Tensor) -> np.ndarray:
 def coefficients(posterior: Posterior) -> pd.DataFrame:
     model = posterior.model
     if posterior.draws:
-        values = summarise_draws(model.coefficients.of(posterior.draws))
+        values = _widened(
+            posterior, model.coefficients.labels, model.coefficients.of(posterior.draws)
+        )
     else:
         belief = posterior.belief()
         mean, sd = model.coefficients.of(belief), model.coefficients.of(belief, True).sqrt()
@@ -55,13 +62,24 @@ def coefficients(posterior: Posterior) -> pd.DataFrame:
 
 def scales(posterior: Posterior) -> pd.DataFrame:
     """Every scalar unknown that is no coefficient. Without draws, each is a point estimate."""
-    centre, rows = posterior.centre(), {}
-    for name, value in centre.items():
-        if not value.ndim and name not in posterior.model.coefficients.factors:
-            drawn = posterior.draws.get(name, value.expand(2))
-            row = summarise_draws((drawn.exp() if "log_" in name else drawn)[:, None])[0]
-            rows[name.replace("log_", "")] = row if row[2] < row[3] else [row[0], *[np.nan] * 3]
+    centre, rows = as_batch(posterior.centre()), {}
+    for name, own in scale_names(posterior.model, centre).items():
+        drawn = posterior.draws.get(own, centre[own].expand(2))[:, None]
+        undo = torch.exp if "log_" in own else torch.clone
+        row = summarise_draws(undo(drawn))[0]
+        row[2:] = undo(torch.from_numpy(_widened(posterior, [name], drawn)[0, 2:]))
+        rows[name] = row if row[2] < row[3] else [row[0], *[np.nan] * 3]
     return pd.DataFrame.from_dict(rows, "index", columns=COLUMNS).rename_axis("scale")
+
+
+def _widened(posterior: Posterior, names: list[str], draws: Tensor) -> np.ndarray:
+    """``summarise_draws``, allowing for the error of a mean and spread from few effective draws."""
+    table, ess = summarise_draws(draws), posterior.diagnostics["ess"]
+    if posterior.method == "langevin":
+        factor = widening(ess[~ess.index.duplicated()].reindex(names).fillna(3).to_numpy())[:, None]
+        table[:, 1:2] *= factor
+        table[:, 2:] = table[:, :1] + factor * (table[:, 2:] - table[:, :1])
+    return table
 
 
 def distances(posterior: Posterior, pairs: Any) -> pd.DataFrame:
@@ -147,7 +165,7 @@ def _locate(
     places = posterior.model.network.locate(table, any_egos)
     ends = table.astype(str).to_numpy().reshape(-1, 2).T
     index = pd.MultiIndex.from_arrays(ends, names=["source", "target"])
-    split: dict[bool, Places] = {}
+    split: dict[bool, Any] = {}
     for name, place in places.items():
         if len(place[0]):
             split.setdefault(name != EGO_BLOCK, {})[name] = place
@@ -175,9 +193,14 @@ def _pair_table(
     index, places = _locate(posterior, pairs, any_egos)
     table = np.zeros((len(index), len(COLUMNS)))
     for alters, own in places.items():
-        batches = []
-        for values in posterior.summary_states(alters):
-            at, parts = zip(*_at_pairs(posterior, values, own, quantity), strict=True)
-            batches.append(torch.cat(parts, 1).float().cpu())
-        table[np.concatenate(at)] = summarise_draws(torch.cat(batches))
+        for name, place in own.items():
+            for start in range(0, len(place[0]), _PAIRS_AT_ONCE):
+                part = {name: tuple(one[start : start + _PAIRS_AT_ONCE] for one in place)}
+                batches = [
+                    torch.cat(
+                        [x for _, x in _at_pairs(posterior, values, part, quantity)], 1
+                    ).float()
+                    for values in posterior.summary_states(alters)
+                ]
+                table[part[name][0]] = summarise_draws(torch.cat(batches))
     return pd.DataFrame(table, index, COLUMNS)

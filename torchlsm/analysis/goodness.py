@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from torchlsm.analysis.statistics import Statistic, network_statistics
-from torchlsm.data.network import EgoNetwork, Ties
+from torchlsm.data.network import EgoNetwork
 from torchlsm.errors import InputError
 
 GoodnessOfFit: TypeAlias = pd.DataFrame
@@ -55,7 +55,7 @@ def _seen_like(observed: EgoNetwork, network: EgoNetwork) -> EgoNetwork:
     if any(getattr(network, k) != getattr(observed, k) for k in ("egos", "alters", "directed")):
         raise InputError("A simulated network must have the observed one's nodes and direction.")
     masked = {
-        name: Ties.of(network.blocks[name].counts, ties.hidden)
+        name: ties.with_counts(network.blocks[name].counts)
         for name, ties in observed.blocks.items()
         if ties.hidden.nnz
     }

@@ -8,7 +8,7 @@ from torchlsm.analysis.estimates import coefficients, scales
 from torchlsm.analysis.explained import explained
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.wording import counted
-from torchlsm.inference.calibration import LEAST_EFFECTIVE_DRAWS, effective_draws
+from torchlsm.inference.diagnostics import DISTANCES
 from torchlsm.inference.plan import Plan
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.search import Search
@@ -27,19 +27,20 @@ _GEOMETRIES = {
 _ESTIMATORS = {
     "variational": "the variational approximation, which makes them too narrow",
     "hmc": "Hamiltonian Monte Carlo on the exact posterior",
+    "langevin": "short runs of Langevin dynamics on the exact posterior",
     "laplace": "a Laplace approximation",
-    "local": "each node's own ties, as the network is too large for the full stage. In "
-    "simulations, these 95% regions held 84–92% of positions, and coefficients' intervals were "
-    "too narrow",
+    "local": "each node's own ties, which makes those of coefficients too narrow",
 }
 _SAME_MAP = 0.95  # Procrustes correlation from which two starts tell the same story
 _RIVAL_GAP = 2.0  # a start within this much of the best ELBO explains the data as well
 
 
 def summarise(posterior: Posterior, search: Search) -> str:
-    lines = [*describe_data(posterior.model.network), "", *describe_fit(posterior, search), ""]
+    unmixed = _unmixed(posterior)
+    lines = [line for caution in unmixed for line in (f"Caution: {caution}", "")]
+    lines += [*describe_data(posterior.model.network), "", *describe_fit(posterior, search), ""]
     lines.append(coefficients(posterior).rename_axis(None).to_string(float_format="{:.4g}".format))
-    if found := cautions(posterior, search):
+    if found := cautions(posterior, search)[len(unmixed) :]:
         lines += ["", *(f"Caution: {caution}" for caution in found)]
     return "\n".join(lines)
 
@@ -78,7 +79,15 @@ def describe_fit(posterior: Posterior, search: Search) -> list[str]:
     integrated = ", with the alters integrated out" * (
         posterior.integrated and bool(posterior.draws)
     )
-    return [*lines, f"Intervals come from {_ESTIMATORS[posterior.method]}{integrated}."]
+    once = ", and each pair counted once" * bool(model.options.preset and posterior.draws)
+    lines.append(f"Intervals come from {_ESTIMATORS[posterior.method]}{integrated}{once}.")
+    if len(table := posterior.diagnostics):
+        lines.append(
+            f"{len(posterior.draws['z']):,} draws from {counted(posterior.n_chains, 'chain')}: "
+            f"R-hat at most {table['r_hat'].max():.2f}, and at least {table['ess'].min():.0f} "
+            "effective draws."
+        )
+    return lines
 
 
 def _describe_model(model: JointModel) -> str:
@@ -134,17 +143,17 @@ def _describe_selection(min_degree: int) -> str:
 
 
 def cautions(posterior: Posterior, search: Search) -> list[str]:
-    model, found = posterior.model, []
+    model, found = posterior.model, _unmixed(posterior)
     if not search.converged:
         found.append("The fit did not converge; raise max_iterations before relying on it.")
-    searched_again = posterior.integrated and posterior.draws  # from every start's map
-    differs = search.correlations < _SAME_MAP
+    # Chains start from the rival maps, and then their own diagnostics speak for them.
+    differs = (search.correlations < _SAME_MAP) & posterior.diagnostics.empty
     if (differs & (search.elbos > search.elbos.max() - _RIVAL_GAP)).any():
         found.append(
             "The restarts disagree: in the first, variational stage, different maps explained the "
             "data about equally well. Rely on the intervals and tables more than on the picture."
         )
-    elif len(differs) > 1 and (~differs).sum() == 1 and not searched_again:
+    elif len(differs) > 1 and (~differs).sum() == 1:
         found.append(
             "The restarts disagree: in the first, variational stage, only one start found this "
             f"map, so a better one may exist. Fit again with restarts={3 * len(differs)}, and "
@@ -155,23 +164,28 @@ def cautions(posterior: Posterior, search: Search) -> list[str]:
             "Your subclass changes elbo() and not the density, so only the variational stage can "
             "obey it. Put the change in log_prior or log_likelihood to have it calibrated."
         )
-    if posterior.draws:
-        if effective_draws(model, posterior.draws, posterior.n_chains) < LEAST_EFFECTIVE_DRAWS:
-            found.append(
-                "The sampler moved slowly or its chains disagree, so the intervals are rough. "
-                "More draws help: calibrate=Calibration(draws=...)."
-            )
-    elif posterior.method == "local" and model.is_selected and not posterior.integrated:
-        found.append(
-            "At this size, and with this model, the fit ignores how alters were selected: "
-            "beta is too high."
-        )
+    if posterior.method == "local" and model.is_selected and not posterior.integrated:
+        found.append("This fit ignores how alters were selected: beta is too high. Fit it again.")
     if (components := count_components(model.network)) > 1:
         found.append(
             f"The network falls into {components:,} components with no tie between them; "
             "distances between components rest on the prior."
         )
     return found
+
+
+def _unmixed(posterior: Posterior) -> list[str]:
+    """Which answers the sampler has left unsure, if any."""
+    failed = [name for name, is_fine in posterior.diagnostics["converged"].items() if not is_fine]
+    if not failed:
+        return []
+    names = [str(name) for name in failed if name != DISTANCES]
+    answers = [f"the intervals of {', '.join(names)}"] * bool(names)
+    answers += ["distances, ellipses, ranks or the chances of single ties"] * (DISTANCES in failed)
+    return [
+        f"The sampler stopped before it converged. Do not rely on {', or on '.join(answers)}. "
+        "fit.diagnostics() has the figures, and calibrate=Calibration(effort=5) runs it for longer."
+    ]
 
 
 def count_components(network: EgoNetwork) -> int:

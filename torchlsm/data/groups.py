@@ -17,14 +17,19 @@ class AlterGroups:
     size: np.ndarray
 
 
-def equal_alters(network: EgoNetwork, binary: bool, kind: np.ndarray | int = 0) -> AlterGroups:
-    """Group alters by their counts (or only ties, if ``binary``), hidden pairs and ``kind``."""
+def equal_alters(network: EgoNetwork, binary: bool) -> AlterGroups:
+    """Group alters by their counts (or only ties, if ``binary``) and hidden pairs."""
+    matrices = []
+    for ties in network.alter_blocks:
+        matrices += [ties.counts.sign() if binary else ties.counts, ties.hidden, ties.held_out]
+    return equal_columns(matrices)
+
+
+def equal_columns(matrices: list[sparse.csr_array], kind: np.ndarray | int = 0) -> AlterGroups:
+    """Group the columns that agree in every matrix, and in ``kind``."""
     # A random 64-bit hash of each column: among 10⁶ columns, the odds of a collision are 10⁻⁷.
     rng = np.random.default_rng(0)
-    digest = np.zeros(len(network.alters), dtype=np.int64) + kind
-    for ties in network.alter_blocks:
-        for matrix in (ties.counts.sign() if binary else ties.counts, ties.hidden):
-            digest += rng.integers(-(2**63), 2**63, len(network.egos)) @ matrix
+    digest = sum(rng.integers(-(2**63), 2**63, one.shape[0]) @ one for one in matrices) + kind
     _, *groups = np.unique(digest, return_index=True, return_inverse=True, return_counts=True)
     return AlterGroups(*groups)
 

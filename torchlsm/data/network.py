@@ -11,11 +11,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from torchlsm.data.entry import inferred_entry
 from torchlsm.data.graphs import graph_parts
 from torchlsm.data.labels import as_labels
 from torchlsm.data.matrices import matrix_parts
 from torchlsm.data.ties import EGO_BLOCK, Events, Ties, alter_block_names
 from torchlsm.errors import InputError
+
+INFERRED = -1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,6 +29,9 @@ class EgoNetwork:
     blocks of :func:`alter_block_names` (N × M, present even when M = 0). A two-mode network has
     no ``"ego"`` block. ``notes`` says, in sentences, where the network came from and what was
     left out. ``events`` holds each call's time and kind, if they were read.
+
+    An alter is in the data because it has ties with at least ``min_degree`` egos, where 0 means
+    that it would be there anyway. Unless it is given, the alters' degrees decide.
     """
 
     egos: tuple[str, ...]
@@ -34,6 +40,13 @@ class EgoNetwork:
     directed: bool = False
     notes: tuple[str, ...] = field(default=())
     events: Events | None = None
+    min_degree: int = INFERRED
+
+    def __post_init__(self) -> None:
+        if self.min_degree == INFERRED:
+            has_hidden = np.sum([ties.hidden.sum(axis=0) for ties in self.alter_blocks], 0) > 0
+            rule, was_known = inferred_entry(self.alter_degrees, has_hidden)
+            vars(self).update(min_degree=rule, blocks=self._holding_out(was_known))
 
     @staticmethod
     def from_matrices(Y: Any, X: Any = None, directed: bool = False) -> EgoNetwork:
@@ -132,7 +145,16 @@ class EgoNetwork:
         kept = self.select_alters(np.flatnonzero(self.alter_degrees >= min_degree))
         dropped = len(self.alters) - len(kept.alters)
         note = f"{dropped:,} alters tied to fewer than {min_degree} egos were left out."
+        if min_degree >= self.min_degree:  # the observed ties alone now decide who is in
+            kept = replace(kept, min_degree=min_degree, blocks=kept._holding_out(False))
         return replace(kept, notes=(*self.notes, note)) if dropped else kept
+
+    def _holding_out(self, hidden: bool) -> dict[str, Ties]:
+        """The blocks with all their hidden pairs held out, or none."""
+        return {
+            name: replace(ties, held_out=ties.hidden if hidden else ties.hidden > ties.hidden)
+            for name, ties in self.blocks.items()
+        }
 
     def locate(
         self, pairs: Any, any_egos: bool = False
@@ -177,14 +199,19 @@ class EgoNetwork:
         }
 
     def hide(self, pairs: Iterable[Any]) -> Self:
-        """The network with these (label, label) pairs unobserved, and their counts forgotten."""
+        """The network with these (label, label) pairs unobserved, and their counts forgotten.
+
+        Every alter stays, as one that was seen, even if its only tie is now hidden.
+        """
         blocks = {}
         for name, (_, rows, columns) in self.locate(pairs).items():
             ties = self.blocks[name]
             added = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), ties.hidden.shape)
             if name == EGO_BLOCK and not self.directed:
                 added = added + added.T
-            blocks[name] = Ties.of(ties.counts, ties.hidden + added)
+            blocks[name] = Ties.of(
+                ties.counts, ties.hidden + added, ties.held_out + (added > ties.hidden)
+            )
         hidden = replace(self, blocks=blocks)
         if self.events is None:
             return hidden

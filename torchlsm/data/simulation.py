@@ -66,6 +66,7 @@ def simulate(
         alters=_numbered("A", len(seen)),
         blocks={EGO_BLOCK: Ties.of(upper + upper.T), "alter": Ties.of(contacts[:, seen])},
         notes=(f"Simulated data (seed {seed}): these are not real people.",),
+        min_degree=min_degree,
     )
     coefficients = {"alpha": alpha, "beta": beta} if len(seen) else {"alpha": alpha}
     return network, Truth(

@@ -17,25 +17,47 @@ def alter_block_names(directed: bool) -> tuple[str, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Ties:
-    """One block of pairs, with egos as rows. A hidden pair has no count."""
+    """One block of pairs, with egos as rows. A hidden pair has no count.
+
+    ``held_out`` marks the hidden pairs that were still known when the alters entered the data.
+    """
 
     counts: sparse.csr_array  # int64, no stored zeros
     hidden: sparse.csr_array  # bool, never on the diagonal of the ego block
+    held_out: sparse.csr_array
 
     @classmethod
-    def of(cls, counts: Any, hidden: Any = None) -> Self:
-        """Canonical form of two matrices; counts under ``hidden`` are forgotten."""
+    def of(cls, counts: Any, hidden: Any = None, held_out: Any = None) -> Self:
+        """Canonical form of the matrices; counts under ``hidden`` are forgotten."""
         counts = sparse.csr_array(counts, dtype=np.int64, copy=True)
-        hidden = sparse.csr_array(counts.shape if hidden is None else hidden, dtype=bool, copy=True)
+        hidden, held_out = (
+            sparse.csr_array(counts.shape if mask is None else mask, dtype=bool, copy=True)
+            for mask in (hidden, held_out)
+        )
         if hidden.nnz:
             counts = counts - counts.multiply(hidden)
-        for matrix in (counts, hidden):
+        for matrix in (counts, hidden, held_out):
             matrix.sum_duplicates()
             matrix.eliminate_zeros()
-        return cls(counts, hidden)
+        return cls(counts, hidden, held_out)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # it never changes
+
+    @property
+    def matrices(self) -> tuple[sparse.csr_array, ...]:
+        return self.counts, self.hidden, self.held_out
+
+    @property
+    def never_seen(self) -> sparse.csr_array:
+        """The hidden pairs through which no alter could have entered the data."""
+        return self.hidden > self.held_out
 
     def columns(self, index: np.ndarray) -> Self:
-        return self.of(self.counts[:, index], self.hidden[:, index])
+        return self.of(*(matrix[:, index] for matrix in self.matrices))
+
+    def with_counts(self, counts: Any) -> Self:
+        return self.of(counts, self.hidden, self.held_out)
 
 
 class Events(NamedTuple):

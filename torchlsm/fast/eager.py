@@ -100,7 +100,7 @@ def needs_gradient(*tensors: Tensor) -> bool:
 
 
 def with_gradient(
-    value: Tensor, inputs: Sequence[Tensor], gradients: Sequence[Any], plain: Plain | None = None
+    value: Tensor, inputs: Sequence[Tensor], gradients: Sequence[Any], plain: Plain
 ) -> Tensor:
     """``value`` as a function of ``inputs`` whose ``gradients`` were computed along with it.
 
@@ -120,7 +120,6 @@ class _Known(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
         needed = ctx.needs_input_grad[3:]
         if torch.is_grad_enabled():
-            assert ctx.plain, "this fast path has no second derivative"
             # Views of their own keep apart two inputs that are one tensor.
             inputs = [one.view_as(one) for one in ctx.saved_tensors]
             wanted = [one for one, is_needed in zip(inputs, needed, strict=True) if is_needed]

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from torchlsm.model.families import Bernoulli
@@ -48,7 +47,8 @@ class _Sums(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, eta: Tensor, shifts: Tensor) -> Tensor:
         middle = shifts.mean(-1, keepdim=True)
-        odds = F.pad((eta + middle[..., None]).exp_(), (0, 0, 0, -eta.shape[1] % 4))
+        padding = eta.new_zeros(len(eta), -eta.shape[1] % 4, eta.shape[2])
+        odds = torch.cat([(eta + middle[..., None]).exp_(), padding], 1)
         a, b, c, d = odds.chunk(4, 1)
         sums, products = (a + b, c + d), (a * b, c * d)
         coefficients = torch.stack(

@@ -38,9 +38,9 @@ def per_alter_parameters(model: JointModel) -> list[str]:
     return [key for key in keys if key not in shared]
 
 
-def frozen(model: JointModel) -> JointModel:
-    """A float32 copy without gradients, in which a user's terms are worked out once."""
-    twin = copy.deepcopy(model).float().requires_grad_(False)
+def frozen(model: JointModel, dtype: torch.dtype = torch.float32) -> JointModel:
+    """A copy without gradients, in which a user's terms are worked out once."""
+    twin = copy.deepcopy(model).to(dtype).requires_grad_(False)
     for block in twin.blocks:
         if block.pairs.size <= MAX_DENSE_CELLS:
             block.terms = [

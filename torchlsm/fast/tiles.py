@@ -4,6 +4,8 @@ Under a quadratic geometry, η for a whole tile is one product of augmented poin
 gradient is two more, so no tile outlives its turn. A heavy tail adds a logarithm and a division.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +14,7 @@ import torch
 from torch import Tensor
 
 from torchlsm.fast.eager import Eager, Parts, Tally
-from torchlsm.model.block import Part, Predictor, strip_hazard
+from torchlsm.model.block import Block, Part, Predictor, strip_hazard
 from torchlsm.model.families import Differentiated
 from torchlsm.model.geometries import HeavyTailed, Squared
 from torchlsm.model.tensors import Values, at_ends
@@ -25,6 +27,7 @@ _SQUARED = Squared()
 
 class Tiles(Eager):
     name = "tiles"
+    skips_value = False
 
     def parts(self, eta: Predictor) -> list[Part]:
         depth = 0 if eta.is_built_in else eta.rows.shape[-2]
@@ -40,6 +43,7 @@ class Tiles(Eager):
         kernel, pairs = (_HeavyTail if is_heavy else _Quadratic)(eta), eta.pairs
         value, tally = eta.rows.new_zeros(eta.rows.shape[:-2]), Tally(eta.tensors[4:])
         has_leaves = any(x.requires_grad for k, x in eta.values.items() if k not in kernel.own)
+        needs_value = not self.skips_value or eta.family.parameters
         for strip in eta.strips(kernel.depth):
             rows, weight = pairs.rows_of(strip), 1 if pairs.weight is None else pairs.weight[strip]
             tile = kernel.tile(rows, strip)
@@ -50,7 +54,8 @@ class Tiles(Eager):
                 pairs.mask_(tile, strip)
                 if tile.dtype == torch.float32:
                     tile.clamp_(min=_FLOAT32_FLOOR)
-                hazards = eta.hazard(tile).sum(-2)
+                # Two fifths of the time go to the value.
+                hazards = (eta.hazard(tile) if needs_value else tile[..., :0, :]).sum(-2)
                 part = (hazards if pairs.weight is None else hazards * weight).sum(-1)
             value += part
             if differentiate:
@@ -65,6 +70,19 @@ class Tiles(Eager):
         gradients, own = kernel.gradients()
         others = zip(eta.values, tally.gradients, strict=True)
         return value, [*gradients, *(own.get(name, gradient) for name, gradient in others)]
+
+
+@contextmanager
+def gradients_only(blocks: list[Block]) -> Iterator[None]:
+    """Within this, the likelihood of these blocks has the right gradient but any value."""
+    tiles = [block.sums for block in blocks if isinstance(block.sums, Tiles)]
+    for one in tiles:
+        one.skips_value = True
+    try:
+        yield
+    finally:
+        for one in tiles:
+            one.skips_value = False
 
 
 class _Quadratic:

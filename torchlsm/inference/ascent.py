@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchlsm.fast.replay import Replayed
 from torchlsm.inference.coordinates import Layout, Whitening
 from torchlsm.inference.lbfgs import Ascent, maximise
+from torchlsm.inference.plan import replays
 from torchlsm.model.joint import JointModel
 from torchlsm.model.tensors import Values, member
 
@@ -27,10 +29,11 @@ def ascend(
     max_passes: int,
     tick: Tick = lambda: None,
     estimate: Callable[[], Tensor] | None = None,
+    added: Callable[[], Tensor] | None = None,
 ) -> tuple[Values, Ascent]:
     """Maximise over the parameters in ``starts``; for several starts, all those of the latents.
 
-    ``estimate`` is a noisy objective to use in place of ``model.elbo``.
+    ``estimate`` is a noisy objective to use in place of ``model.elbo``; ``added`` is added.
     """
     layout = Layout(member(starts, 0))
     events = max(1.0, sum(block.pairs.total for block in model.blocks))
@@ -61,13 +64,13 @@ def ascend(
             batch = next(iter(values.values())).shape[:1]
             # Without its batch axis, one start mixes freely with the other tensors.
             put(change_units(member(values, 0) if batch == (1,) else values, 1))
-            return (estimate or model.elbo)().view(batch)
+            total = (estimate or model.elbo)()
+            return (total + added() if added else total).view(batch)
 
-        problem = (
-            layout.with_gradient(elbo),
-            layout.pack(change_units(starts, -1)),
-            Whitening(layout.pack(curvature).rsqrt()),
-        )
+        evaluate, start = layout.with_gradient(elbo), layout.pack(change_units(starts, -1))
+        if not (estimate or model.is_noisy) and replays(model, len(start)):
+            evaluate = Replayed(evaluate, len(start))
+        problem = evaluate, start, Whitening(layout.pack(curvature).rsqrt())
         if estimate or model.is_noisy:
             ascent = _maximise_noisy(*problem, max_passes, tick)
         else:

@@ -56,6 +56,16 @@ class Layout:
         return evaluate
 
 
+@dataclass(frozen=True)
+class Target:
+    """A log density for up to ``batch`` rows at once: with its gradient, and each alone."""
+
+    evaluate: Callable[[Tensor], tuple[Tensor, Tensor]]
+    value: Callable[[Tensor], Tensor]
+    force: Callable[[Tensor], Tensor]
+    batch: int
+
+
 @dataclass
 class Whitening:
     """x = unit · (u + basis·((stretch − 1)·basisᵀu)), for u standard normal."""
@@ -72,10 +82,17 @@ class Whitening:
         """A gradient in x as a gradient in u."""
         return self._stretched(self.unit * gradient)
 
+    def undo(self, rows: Tensor, transposed: bool = False) -> Tensor:
+        """The inverse of ``move``, or of ``pull`` if ``transposed``."""
+        inverse = Whitening(
+            1 / self.unit, self.basis, None if self.stretch is None else 1 / self.stretch
+        )
+        return inverse.move(rows) if transposed else inverse.pull(rows)
+
     def variances(self) -> Tensor:
         """Of each coordinate of x."""
-        assert self.basis is not None
-        assert self.stretch is not None
+        if self.basis is None or self.stretch is None:
+            return self.unit.square()
         return self.unit.square() * (1 + self.basis.square() @ (self.stretch.square() - 1))
 
     def _stretched(self, rows: Tensor) -> Tensor:

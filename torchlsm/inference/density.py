@@ -1,46 +1,57 @@
-"""The model's exact density, in coordinates that suit an optimiser or a sampler."""
+"""The model's exact density, in coordinates that suit a sampler."""
 
 import math
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchlsm.fast.exposure import FastExposure
+from torchlsm.fast.integral import AlterIntegral
+from torchlsm.fast.replay import Replayed
 from torchlsm.fast.shortcuts import frozen
-from torchlsm.inference.coordinates import Layout
-from torchlsm.inference.plan import choose_sums_
+from torchlsm.fast.tiles import gradients_only
+from torchlsm.inference.anchors import Anchors
+from torchlsm.inference.coordinates import Layout, Target
+from torchlsm.inference.plan import choose_sums_, gradient_cost, precise_dtype, replays
+from torchlsm.model.geometries import Radial, Squared
 from torchlsm.model.joint import LOG_PRIOR_SCALE, JointModel
 from torchlsm.model.latents import Latent
-from torchlsm.model.priors import Gaussian, LogScale
-from torchlsm.model.tensors import Values, means, member, trace
+from torchlsm.model.priors import Gaussian, LogScale, Mixture
+from torchlsm.model.quadrature import Quadrature
+from torchlsm.model.tensors import Values, means, member
 
 _START_RESIDUAL = 0.3  # how far positions lie from where an encoder puts them
 _LOG_SCALE_SD = 0.75  # of the prior on log σ, so that σ is most likely from ¼ to 4
+_HOLD = 0.3  # the curvature that holds the map's orientation, beside about 1 in other directions
 
 
 class Density:
-    """``model.log_joint`` as a function of rows of coordinates.
+    """``model.log_joint`` as a function of rows of coordinates, with each pair counted once.
 
     A user's weights stay at their variational estimates, and a learned σ joins the unknowns. An
-    encoder's output becomes the centre of its nodes' prior, with a learned spread. Unknowns with a
-    learned scale are measured in the units of ``Latent.log_unit``.
+    encoder's output becomes the centre of its nodes' prior, with a learned spread. With
+    ``integrated``, alters are no unknowns.
 
-    With ``integrated``, alters are no unknowns, and ``alters`` must give their whole likelihood.
+    Unknowns with a learned scale are measured in the units of ``Latent.log_unit``. ``straighten``
+    is for small networks, whose posteriors have long curved ridges. Alters are then measured from
+    their anchors and, under a geometry that leaves the map's size loose, positions in units of σ.
     """
 
-    def __init__(self, model: JointModel, integrated: bool) -> None:
-        # Rounding in float32 is far below the Monte Carlo noise, and it halves the time.
-        self.model = model = frozen(model)
-        self.integrated, self.turns_freely = integrated, model.turns_freely
-        self.alters: Callable[[Values], Tensor]
+    def __init__(self, model: JointModel, integrated: bool, straighten: bool = False) -> None:
+        self.model = model = frozen(model, precise_dtype(model))
+        for block in model.blocks:
+            block.pairs.times = 1.0
         if model.options.pairs != "plain":
             choose_sums_(model, "auto", noisy=False)
-        if model.alter_blocks:
-            selection = model.selection()  # made now, so that it keeps the population's prior
-            if model.options.pairs != "plain":
-                selection.exposure_class = FastExposure
+        # Made now, so that they keep the population's prior.
+        self.integral = AlterIntegral(model) if integrated else None
+        self.selection = model.selection() if model.is_selected else None
+        if self.selection and model.options.pairs != "plain":
+            self.selection.exposure_class = FastExposure
+        is_round = isinstance(model.prior, Gaussian | Mixture) and model.encoder is None
+        self.turns = is_round and model.is_stock and model.geometry.symmetries(model.like)[0]
         for name in model.encoder.names if model.encoder else ():
             _centre_on_encoder(model, name)
         if model.learns_scale:
@@ -48,27 +59,62 @@ class Density:
             _add_unknown(model, Latent(LOG_PRIOR_SCALE, prior, 0.0, start))
         skipped = model.per_alter if integrated else ()
         self.latents = {name: one for name, one in model.unknowns.items() if name not in skipped}
-        self.scaled = {
-            name: one for name, one in model.unknowns.items() if one.scale_name in self.latents
-        }
+        self.scaled = {name: one for name, one in self.latents.items() if one.scale_name}
+        self._in_sigmas = straighten and type(model.geometry) is not Squared
+        for name, latent in self.latents.items():
+            if name in ("z", "w"):
+                latent.information += 1  # even a node without ties is hemmed in by the others
+            elif model.family.binary and name in self.scaled:
+                latent.information /= 2  # a tie that was likely anyway tells little
+        is_near = isinstance(model.geometry, Radial) and model.encoder is None
+        self._anchors = Anchors(model) if straighten and is_near and "w" in self.latents else None
         centre = means(model.belief())
         self.start = {name: centre[name] for name in self.latents}
-        self._gauge: Tensor | None = None
+        self._held: tuple[Tensor, Tensor] | None = None
         curvature = {name: latent.precision() for name, latent in self.latents.items()}
-        for name, latent in self.scaled.items():
-            curvature[latent.scale_name] = curvature[latent.scale_name] + latent.scale_curvature()
-            curvature[name] = torch.ones_like(latent.information)
+        for latent in (one for one in model.unknowns.values() if one.scale_name):
+            more = latent.scale_curvature()
+            if self._is_in_sigmas(latent):
+                more = more + latent.information.sum()
+            curvature[latent.scale_name] = curvature[latent.scale_name] + more
+        curvature |= {name: torch.ones_like(one.information) for name, one in self.scaled.items()}
         self.layout = Layout(self.start)
         self.curvature = self.layout.pack(curvature)
-        self.evaluate = self.layout.with_gradient(self._log_density)
+
+    def quadrature(self, points: Tensor, **fineness: float) -> Quadrature | None:
+        """Nodes for the alters that suit these rows, if the density needs any."""
+        owner = self.integral or self.selection
+        return None if owner is None else owner.quadrature(self.values(points), **fineness)
+
+    def cost(self, nodes: Quadrature | None) -> float:
+        return gradient_cost(self.model, self.integral, nodes)
+
+    def target(self, nodes: Quadrature | None, batch: int, rough: bool = False) -> Target:
+        """For up to ``batch`` rows at once. See ``AlterIntegral.log_likelihood`` for ``rough``."""
+        evaluate = self.layout.with_gradient(partial(self._log_density, nodes, rough))
+        if replays(self.model, batch, self.integral, nodes):
+            tape = Replayed(evaluate, batch)
+            return Target(tape, partial(tape.only, 0), partial(tape.only, 1), batch)
+        value = partial(self.value, nodes, rough=rough)
+
+        def force(rows: Tensor) -> Tensor:
+            with gradients_only(self.model.blocks * self.model.is_stock):
+                return evaluate(rows)[1]
+
+        return Target(evaluate, value, force, batch)
+
+    @torch.no_grad()
+    def value(self, nodes: Quadrature | None, points: Tensor, rough: bool = False) -> Tensor:
+        return self._log_density(nodes, rough, self.layout.unpack(points))
 
     def coordinates(self, values: Values) -> Tensor:
         """Rows of coordinates for states; what ``values`` lacks is taken from the model."""
         n = len(values["z"])
         full = {name: start.expand(n, *start.shape) for name, start in self.start.items()}
         full |= {name: value.to(self.curvature) for name, value in values.items() if name in full}
-        for name, latent, log_unit in self._units(full):
-            full[name] = (full[name] - _centre(latent)) / log_unit.exp()
+        full = self._anchors.removed(full) if self._anchors else full
+        for name, log_unit in self.log_units(full).items():
+            full[name] = (full[name] - _centre(self.latents[name])) / log_unit.exp()
         return self.layout.pack(full)
 
     def values(self, coordinates: Tensor) -> Values:
@@ -80,52 +126,72 @@ class Density:
         for name, latent in self.latents.items():
             scale = latent.prior.scale(values) if isinstance(latent.prior, Gaussian) else 1.0
             scales[name] = torch.ones_like(latent.information) * scale
-        for name, _, log_unit in self._units(values):
+        for name, log_unit in self.log_units(values).items():
             scales[name] = scales[name] / log_unit.exp()
         return self.layout.pack(scales)
 
-    def hold_orientation_(self, point: Tensor) -> None:
-        """For a sampler whose steps never turn the map away from ``point``.
+    def hold_orientation_(self, points: Tensor) -> None:
+        """Keep the maps of later targets turned like these, so that chains can share a metric.
 
-        Each map that it visits then stands for all its rotations, and a larger map has more.
+        The penalty depends on the map's orientation alone, so all else keeps its distribution.
         """
-        if self.turns_freely and self.model.options.dim > 1:
-            scales = self.layout.unpack(self.prior_scales(point)[0])["z"]
-            self._gauge = self.layout.unpack(point[0])["z"] / scales**2
+        if self.turns and min(self.latents["z"].shape) > 1:
+            egos = self.layout.unpack(points)["z"].mean(0)
+            left, sizes, right = torch.linalg.svd(egos, full_matrices=False)
+            self._held = left[:, :-1], _HOLD * (right.mT * sizes**2)[:, :-1]
 
-    def _log_orbit(self, egos: Tensor, gauge: Tensor) -> Tensor:
-        """The Jacobian of a rotation, across the held orientation, in two or three dimensions."""
-        overlap = egos.mT @ gauge
-        if egos.shape[-1] == 2:
-            return trace(overlap).abs().log()
-        return (torch.diag_embed(trace(overlap)[..., None].expand(-1, 3)) - overlap).slogdet()[1]
+    def log_units(self, values: Values) -> Values:
+        units = {}
+        for name, latent in self.scaled.items():
+            log_scale = values[latent.scale_name]
+            if self._is_in_sigmas(latent):
+                offset = (
+                    latent.log_unit(self.start[latent.scale_name]) - self.start[latent.scale_name]
+                )
+                units[name] = log_scale[..., None, None] + offset
+            else:
+                units[name] = latent.log_unit(log_scale)
+        return units
 
-    def _units(self, values: Values) -> list[tuple[str, Latent, Tensor]]:
-        present = ((name, latent) for name, latent in self.scaled.items() if name in values)
-        return [(name, one, one.log_unit(values[one.scale_name])) for name, one in present]
+    def _is_in_sigmas(self, latent: Latent) -> bool:
+        return self._in_sigmas and latent.scale_name == LOG_PRIOR_SCALE
 
     def _state(self, coordinates: Values) -> tuple[Values, Any]:
         """In the model's units, with the log Jacobian."""
         log_jacobian: Any = 0
         values = dict(coordinates)
-        for name, latent, log_unit in self._units(coordinates):
+        for name, log_unit in self.log_units(values).items():
             values[name] = values[name] * log_unit.exp()
-            if isinstance(centre := _centre(latent), Tensor):
+            if isinstance(centre := _centre(self.latents[name]), Tensor):
                 values[name] = values[name] + centre
-            log_jacobian = log_jacobian + latent.total(log_unit)
-        return values, log_jacobian
+            log_jacobian = log_jacobian + self.latents[name].total(log_unit)
+        return self._anchors.added(values) if self._anchors else values, log_jacobian
 
-    def _log_density(self, coordinates: Values) -> Tensor:
+    def _log_density(self, nodes: Quadrature | None, rough: bool, coordinates: Values) -> Tensor:
         model, (values, total) = self.model, self._state(coordinates)
-        if self._gauge is not None:
-            total = total + self._log_orbit(coordinates["z"], self._gauge)
-        if self.integrated:
-            total = total + model.log_prior(values) + self.alters(values)
+        if self._held is not None:
+            total = total + _alignment(coordinates["z"], *self._held)
+        if self.integral and nodes:
+            total = (
+                total + model.log_prior(values) + self.integral.log_likelihood(nodes, values, rough)
+            )
             return sum((block.log_likelihood(values) for block in model.ego_blocks), total)
+        if self.selection and nodes:
+            model.selection().nodes = nodes
         if model.redefines_density:  # a subclass need not allow for a batch
             states = (member(values, k) for k in range(len(values["z"])))
             return total + torch.stack([model.log_joint(state) for state in states])
         return total + model.log_joint(values)
+
+
+def _alignment(egos: Tensor, patterns: Tensor, axes: Tensor) -> Tensor:
+    """At most 0: how well the directions in which the egos show these patterns meet the axes."""
+    frame: list[Tensor] = []
+    for direction in (egos.mT @ patterns).unbind(-1):
+        for earlier in frame:
+            direction = direction - earlier * (earlier * direction).sum(-1, keepdim=True)
+        frame.append(direction * direction.square().sum(-1, keepdim=True).rsqrt())
+    return (torch.stack(frame, -1) * axes).sum((-2, -1)) - axes.norm(dim=0).sum()
 
 
 def _centre(latent: Latent) -> Any:

@@ -4,32 +4,39 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
-from torchlsm.data.groups import equal_alters
 from torchlsm.data.network import EgoNetwork
 from torchlsm.errors import InputError
 from torchlsm.fast import mesh, sampled, shortcuts
-from torchlsm.fast.integral import can_integrate, top_degree
+from torchlsm.fast.integral import AlterIntegral, can_integrate, top_degree
 from torchlsm.fast.tiles import Tiles
 from torchlsm.model.block import Block, Sums
 from torchlsm.model.geometries import BOUNDED, Squared
 from torchlsm.model.joint import JointModel
+from torchlsm.model.quadrature import Quadrature
 from torchlsm.model.tensors import Stream
 
 METHODS = "lbfgs", "em", "svi"
 # Cells of Y and of the distinct columns of X, past which the search economises.
 LARGE_CELLS, HUGE_CELLS = 2_000_000, 200_000_000
 MAX_HEAVY_TAILED_NODES = 5000
-# Where each way to calibrate stops being worth its time.
-MAX_SAMPLED_PAIRS = 4_000_000
-MAX_HESSIAN_EGOS = 200
-MAX_SAMPLED_DISTINCT_ALTERS = 25_000
+# The cost of a gradient is in units of one pair of a tile, about 5 ns on one core.
+MAX_HMC_COST = 500_000
+MAX_LANGEVIN_PAIRS = 100_000_000  # that are visited one by one, where no mesh serves
 MAX_EGO_NODES = 30_000_000  # egos × kinds of alter × nodes of the grid
-_PAIRS_AT_NO_COST = 400_000  # up to about here, an evaluation of all chains is mostly overhead
+HMC_BUDGET, LANGEVIN_BUDGET = 8e9, 4e9
+_LANGEVIN_STEPS = 150, 1500  # the least and the most, whatever the budget
+_LANGEVIN_DRAWS, _KEPT_NUMBERS = (40, 400), 20_000_000
+ROUGH_GRIDS = (0.8, 0.6), (0.8, 0.75)  # the reach and density of those that may give forces
+_OVERHEAD = 300_000  # of an evaluation, however many chains share it
+_MOST_REPLAYED = 4_000_000  # a replay keeps every intermediate array
+_FLOAT32_EVENTS = 100_000  # past this many, its rounding shows in the Metropolis step
 _ONE_THREAD_PAIRS = 100_000
 # Rough costs in units of one pair of a tile, from experiments/pair_sums.py.
 _MESH_TAP, _MESH_CELL, _MESH_LAYERS, _SAMPLED_PAIR = 4, 30, 45, 15
+_TIE, _COORDINATE = 5, 15
 # Sampling gives up the safeguarded ascent and needs more iterations, so it must win by this much.
 _SAMPLING_PENALTY = 20
 
@@ -44,6 +51,23 @@ class Plan:
     distinct_alters: int = 0  # 0 unless equal alters are merged
     large: bool = False  # float32 throughout, and an earlier stop
     from_own_state: bool = False  # whether the first start is the module as it stands
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How the calibration stage runs."""
+
+    method: str  # "hmc" or "langevin"
+    integrated: bool  # whether the alters are integrated out
+    cost: float  # of one chain's gradient
+    n_chains: int
+    budget: float  # for HMC in units of cost, and for Langevin dynamics in steps
+    draws: int = 0  # to keep, if that is not up to the diagnostics
+    most_starts: int = 3  # that compete for the chains
+
+    def share_of_budget(self, cost: float) -> float:
+        """That one evaluation of all of HMC's chains takes."""
+        return (self.n_chains * cost + _OVERHEAD) / self.budget
 
 
 def plan_search(
@@ -68,36 +92,76 @@ def plan_search(
     return Plan(method, restarts, sums, distinct, cells > LARGE_CELLS, from_own_state), working
 
 
-def plan_calibration(model: JointModel) -> tuple[str, bool]:
-    """The method, and whether alters are integrated out."""
-    n_egos = len(model.network.egos)
-    if model.options.pairs != "plain" and integrates(model):
-        if n_egos > MAX_HESSIAN_EGOS:
-            return "local", True
-        groups = equal_alters(model.network, model.family.binary, model.selection().kind)
-        return "laplace" if len(groups.size) > MAX_SAMPLED_DISTINCT_ALTERS else "hmc", True
-    if sum(block.pairs.size for block in model.blocks) <= MAX_SAMPLED_PAIRS:
-        return "hmc", False
-    has_springs = type(model.geometry) in BOUNDED and not (model.redefines_density or model.encoder)
-    return "local" if has_springs else "variational", False
+def plan_calibration(model: JointModel, effort: float = 1.0) -> Sampling | None:
+    """None if the network is too large for any sampler."""
+    integral = AlterIntegral(model) if integrates(model) else None
+    blocks = model.ego_blocks if integral else model.blocks
+    ways = [sums_for(one, "auto", model.options.dim, model.stream, 3.0, False) for one in blocks]
+    visited = sum(
+        one.pairs.size for one, way in zip(blocks, ways, strict=True) if way.name != "mesh"
+    )
+    if visited > MAX_LANGEVIN_PAIRS:
+        return None
+    nodes, (reach, density) = None, ROUGH_GRIDS[0]
+    if integral or model.is_selected:
+        nodes = (integral or model.selection()).quadrature(
+            model.belief(), reach=reach, density=density
+        )
+    cost = gradient_cost(model, integral, nodes)
+    if cost > MAX_HMC_COST:
+        steps = np.clip(LANGEVIN_BUDGET / (cost + _OVERHEAD), *_LANGEVIN_STEPS) * effort
+        draws = int(np.clip(_KEPT_NUMBERS / _size(model, integral), *_LANGEVIN_DRAWS))
+        return Sampling("langevin", bool(integral), cost, 3, max(round(steps), 60), draws)
+    # While an evaluation is mostly overhead, more chains are nearly free.
+    n_chains = 4 if model.redefines_density else 16 if cost < _OVERHEAD / 12 else 8
+    return Sampling("hmc", bool(integral), cost, n_chains, effort * HMC_BUDGET, most_starts=10)
 
 
 def integrates(model: JointModel) -> bool:
-    if not can_integrate(model):
+    if model.options.pairs == "plain" or not can_integrate(model):
         return False
-    selection = model.selection()
-    nodes = selection.quadrature(model.belief(), top_degree(model))
-    return len(model.network.egos) * len(selection) * len(nodes.positions) <= MAX_EGO_NODES
+    nodes = model.selection().quadrature(model.belief(), top_degree(model))
+    return _ego_nodes(model, nodes) <= MAX_EGO_NODES
 
 
-def chain_count(model: JointModel, integral_work: int | None = None) -> int:
-    """While an evaluation is mostly overhead, more chains are nearly free."""
-    if model.redefines_density:  # it takes one state at a time
-        return 4
-    if integral_work is not None:
-        return 32 if integral_work < 60_000 else 16 if integral_work < 200_000 else 8
-    spare = _PAIRS_AT_NO_COST / max(sum(block.pairs.size for block in model.blocks), 1)
-    return max([2, *(count for count in (4, 8, 16, 32) if count <= spare)])
+def replays(
+    model: JointModel,
+    batch: int,
+    integral: AlterIntegral | None = None,
+    nodes: Quadrature | None = None,
+) -> bool:
+    """Whether a gradient is small enough to record, and sure to take the same steps each time."""
+    blocks = model.ego_blocks if integral else model.blocks
+    is_fixed = model.is_built_in and all(block.sums.name == "tiles" for block in blocks)
+    return is_fixed and batch * gradient_cost(model, integral, nodes) <= _MOST_REPLAYED
+
+
+def precise_dtype(model: JointModel) -> torch.dtype:
+    """For a sampler. Rounding in float32 is mostly far below its noise, and it halves the time."""
+    events = sum(block.pairs.total - block.pairs.row.numel() for block in model.blocks)
+    return torch.float64 if events > _FLOAT32_EVENTS else torch.float32
+
+
+def gradient_cost(
+    model: JointModel, integral: AlterIntegral | None, nodes: Quadrature | None
+) -> float:
+    total = integral.cost(nodes, rough=True) if integral and nodes else 0.0
+    for block in model.ego_blocks if integral else model.blocks:
+        costs, pairs = _costs(block, model.options.dim, 3.0), block.pairs
+        own = costs["mesh" if block.sums.name == "mesh" else "tiles"] + _TIE * pairs.row.numel()
+        total += own * (1 if type(block.geometry) is Squared else 2)
+    total += _ego_nodes(model, nodes) * (4 + len(nodes.activities) / 2) if nodes else 0
+    return total + _COORDINATE * _size(model, integral)
+
+
+def _size(model: JointModel, integral: AlterIntegral | None) -> float:
+    skipped = model.per_alter if integral else ()
+    return sum(latent.size for name, latent in model.unknowns.items() if name not in skipped)
+
+
+def _ego_nodes(model: JointModel, nodes: Quadrature) -> int:
+    kinds = len(model.selection()) if model.selection().is_exact else nodes.shifts
+    return kinds * len(model.alter_blocks) * len(model.network.egos) * len(nodes.positions)
 
 
 def default_geometry(network: EgoNetwork) -> str:
@@ -107,7 +171,7 @@ def default_geometry(network: EgoNetwork) -> str:
 
 
 @contextmanager
-def threads_for(n_pairs: int) -> Iterator[None]:
+def threads_for(n_pairs: float) -> Iterator[None]:
     """Run a small problem on one thread, and then put torch's setting back.
 
     Its operations are too short to share: waking a second thread costs more than it saves, and

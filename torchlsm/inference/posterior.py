@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor
 
 from torchlsm.fast.integral import AlterIntegral
+from torchlsm.inference.diagnostics import diagnose_posterior
 from torchlsm.limits import batch_sizes
 from torchlsm.model.joint import JointModel
 from torchlsm.model.latents import draws
@@ -24,7 +26,8 @@ class Posterior:
     """Joint draws if there are any, and otherwise independent Gaussians. Its fields are saved.
 
     Attributes:
-        method: ``"variational"`` (the model's own guide), ``"local"``, ``"laplace"`` or ``"hmc"``.
+        method: ``"variational"``, ``"hmc"`` or ``"langevin"``. Files of format version 1 also
+            hold ``"local"`` and ``"laplace"``.
         integrated: whether the alters were integrated out.
         state: the central state, which the map shows; without draws, also the variances.
         covariances: of ``"z"`` and ``"w"``, (n, D, D), with rotation and shift taken out.
@@ -44,6 +47,14 @@ class Posterior:
     alter_draws: Values = field(default_factory=dict)
     alter_draw_numbers: Tensor | None = None
     nodes: dict[str, Any] | None = None
+    divergences: int = 0  # among the trajectories that led to the draws
+
+    @cached_property
+    def diagnostics(self) -> pd.DataFrame:
+        """Without chains it has no rows."""
+        return diagnose_posterior(
+            self.model, self.method, self.draws, self.n_chains, self.divergences
+        )
 
     def belief(self) -> Values:
         return self.state or self.model.belief()
@@ -88,7 +99,7 @@ class Posterior:
         # the bound's own log E[exp η] gives the average probability without any.
         is_large = is_local or (is_guide and len(model.network.egos) > _MOST_DRAWN_EGOS)
         if is_large and model.has_jensen_bound:
-            return iter([as_batch(model.belief())])
+            return iter([as_batch(self.belief() if is_guide else model.belief())])
         return self.summary_states(alters)
 
     def _n_nodes(self, alters: bool) -> int:
@@ -107,12 +118,12 @@ class Posterior:
             if alters and self.nodes is not None:
                 nodes = Quadrature(**self.nodes)
                 states = ({name: values[name][k] for name in values} for k in range(len(part)))
-                drawn = [self._integral.draw(nodes, state, generator) for state in states]
+                drawn = [self.integral.draw(nodes, state, generator) for state in states]
                 values |= {name: torch.stack([one[name] for one in drawn]) for name in drawn[0]}
             elif alters:
                 values |= {name: value[part].to(like) for name, value in self.alter_draws.items()}
             yield values
 
     @cached_property
-    def _integral(self) -> AlterIntegral:
+    def integral(self) -> AlterIntegral:
         return AlterIntegral(self.model)

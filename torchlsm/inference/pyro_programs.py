@@ -95,7 +95,7 @@ def generative_model(model: JointModel, prefix: str = "", selected: bool = True)
         stock = JointModel.log_prior(model, values) + JointModel.log_likelihood(model, values)
         pyro.factor(f"{prefix}own_density", model.log_joint(values) - stock)
     elif model.is_selected and selected:
-        pyro.factor(f"{prefix}selection", -model.selection().log_seen(values).to(zero))
+        pyro.factor(f"{prefix}selection", zero + model.log_selection(values))
 
 
 def variational_guide(model: JointModel, prefix: str = "") -> None:

@@ -67,8 +67,10 @@ class Searcher:
     distributed: bool | None
     is_final: bool  # whether this is the answer, and not where calibration starts
 
-    def run(self, method: str, restarts: int | None, from_own_state: bool) -> tuple[Search, Tensor]:
-        """Leave the best optimum in ``model``. Also returns every start's ego map, best first."""
+    def run(
+        self, method: str, restarts: int | None, from_own_state: bool
+    ) -> tuple[Search, list[Values]]:
+        """Leave the best optimum in ``model``. Also returns every start's means, best first."""
         model, nodes = self.model, len(self.model.network.labels)
         plan, working = plan_search(model, method, restarts, from_own_state)
         coarsest = _TOLERANCE_PER_NODE * nodes * plan.large
@@ -111,7 +113,13 @@ class Searcher:
         egos = model.belief()["z"]
         maps = torch.stack([state.get(key("z"), egos.cpu()) for state, _, _ in runs]).to(egos)
         correlations = procrustes_correlation(maps.nan_to_num(), maps[order[0]]).cpu().numpy()
-        return Search(plan, trace.numpy(), converged, elbos.numpy(), correlations), maps[order]
+        names = [name for name in model.unknowns if name not in model.prior.unknowns(1)]
+        states = (runs[number][0] for number in order if runs[number][1][-1].isfinite())
+        means = (
+            {name: state[key(name)] for name in names if key(name) in state} for state in states
+        )
+        search = Search(plan, trace.numpy(), converged, elbos.numpy(), correlations)
+        return search, list(map(working.for_every_alter, means))
 
     def _rough(self, plan: Plan, working: JointModel) -> JointModel:
         """What the starts are compared on. A prior that adapts would collapse on a tangled map,

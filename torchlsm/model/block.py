@@ -277,7 +277,7 @@ class Block:
     def closeness_to(self, points: Tensor, values: Values) -> Tensor:
         """What the geometry would add for each ego and an alter at each point: (..., N, G)."""
         eta = replace(self, terms=[]).predictor(values | {"w": points})
-        return eta.closeness(slice(None), slice(len(points)))
+        return eta.closeness(slice(None), slice(points.shape[-2]))
 
     def stretch(self, values: Values) -> tuple[Tensor, Tensor] | None:
         """Most built-in geometries take in a slope, and a shared covariance, as a linear map of

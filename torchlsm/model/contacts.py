@@ -20,6 +20,8 @@ from torchlsm.model.pairs import Pairs
 from torchlsm.model.tensors import Index, Values, keep
 from torchlsm.model.terms import Builder, Linear
 
+_MOST_DENSE = 5_000_000  # pairs, up to which a whole table is kept too, for speed
+
 
 class FromContacts(Linear):
     """One coefficient times (x − centre) / scale, where x comes from the ego–alter ties."""
@@ -58,6 +60,7 @@ class _Overlap(FromContacts):
 
     key: Tensor  # column × N + row, sorted, with one more than any pair's at the end
     excess: Tensor  # x / scale
+    dense: Tensor | None
     is_sparse = True
 
     def read_(self, contacts: sparse.csr_array) -> None:
@@ -66,6 +69,8 @@ class _Overlap(FromContacts):
         self.before = shared.indptr  # on the host, so that slicing never waits for a device
         key = np.append(column.astype(np.int64) * self.n + row, self.n**2)
         keep(self, key=key, excess=np.append(np.log1p(shared.data) / self.scale, 0))
+        is_small = self.n**2 <= _MOST_DENSE
+        keep(self, dense=np.log1p(shared.toarray()) / self.scale if is_small else None)
 
     def support(self) -> tuple[Tensor, Tensor]:
         return self.key[None, :-1] % self.n, self.key[None, :-1] // self.n
@@ -85,6 +90,8 @@ class _Overlap(FromContacts):
         return combined(torch.cat([slope, variance / 2], -1), torch.cat([x, x * x]))
 
     def _excess(self, pairs: Pairs, row: Index, column: Index) -> Tensor:
+        if self.dense is not None:
+            return self.dense[row, column]
         if isinstance(column, slice):
             first, last, _ = column.indices(self.n)
             own, tile = (

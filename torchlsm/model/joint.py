@@ -14,13 +14,13 @@ from torchlsm.data.network import EGO_BLOCK, EgoNetwork
 from torchlsm.errors import InputError, check_seed, check_whole
 from torchlsm.model.block import Block
 from torchlsm.model.encoder import Encoding
-from torchlsm.model.families import FAMILY_PRIOR_SCALE, Family, as_family
-from torchlsm.model.geometries import BOUNDED, Geometry, as_geometry
+from torchlsm.model.families import FAMILIES, FAMILY_PRIOR_SCALE, Family, as_family
+from torchlsm.model.geometries import BOUNDED, GEOMETRIES, Geometry, as_geometry
 from torchlsm.model.latents import Effects, EncodedPositions, Latent, Positions, draw
 from torchlsm.model.options import ModelOptions
 from torchlsm.model.pairs import Pairs
 from torchlsm.model.precision import full_precision
-from torchlsm.model.priors import Gaussian, Prior, as_prior
+from torchlsm.model.priors import Gaussian, Mixture, Prior, as_prior
 from torchlsm.model.selection import Selection
 from torchlsm.model.tensors import Stream, Values, detached, means
 from torchlsm.model.terms import AtEnds, Builder, Term, as_terms
@@ -28,6 +28,7 @@ from torchlsm.model.terms import AtEnds, Builder, Term, as_terms
 LOG_PRIOR_SCALE = "log_prior_scale"  # a learned log σ, which is a function of the guide
 # Ties hold a map open only while σ² × mean degree is above about 1. A learned σ stays well above.
 _LEAST_OPENING = 3.0
+MAX_COUNT = 10**9
 
 
 class JointModel(nn.Module):
@@ -50,9 +51,9 @@ class JointModel(nn.Module):
         groups: AlterGroups | None = None,
     ) -> None:
         super().__init__()
-        _check(network, options, prior)
         self.network, self.options, self.groups = network, options, groups
         self.family, self.stream = as_family(family), Stream(seed)
+        _check(network, options, self.family, prior)
         self.terms = nn.ModuleList(as_terms(terms)).double()
         self.geometry = as_geometry(geometry).double()
         learned = LOG_PRIOR_SCALE * (options.prior_scale == "learn")
@@ -87,8 +88,11 @@ class JointModel(nn.Module):
         ``values`` has a tensor for each name in ``unknowns``, all with the same batch axes.
         """
         values = self.completed(values)
-        total = self.log_prior(values) + self.log_likelihood(values)
-        return total - self.selection().log_seen(values).to(total) if self.is_selected else total
+        return self.log_prior(values) + self.log_likelihood(values) + self.log_selection(values)
+
+    def log_selection(self, values: Values) -> Tensor | float:
+        """What it adds to the likelihood that each alter is in the data because it was seen."""
+        return self.selection().log_factor(values).to(self.like) if self.is_selected else 0.0
 
     def log_prior(self, values: Values) -> Tensor:
         """Of the unknowns in ``values``, and the weights of a user's terms."""
@@ -180,7 +184,7 @@ class JointModel(nn.Module):
             for name in self.coefficients.factors:
                 probe[name] = torch.empty_like(probe[name]).uniform_(1, 2, generator=generator)
             rule = self.options.min_degree
-            self._selection = Selection(self.network, self.alter_blocks, self.w, rule, probe)
+            self._selection = Selection(self.alter_blocks, self.w.prior, rule, probe)
         return self._selection
 
     def generator(self, seed: int) -> torch.Generator:
@@ -193,6 +197,13 @@ class JointModel(nn.Module):
         prior = None if isinstance(self.prior, Gaussian) else self.prior
         own = {"family": self.family, "terms": list(self.terms), "geometry": self.geometry}
         return own | {"prior": prior, "seed": self.stream.seed}
+
+    def for_every_alter(self, values: Values) -> Values:
+        """A state or belief in which each alter has its group's values."""
+        if self.groups is None:
+            return values
+        own = [key for name in self.per_alter for key in (name, f"{name}.variance")]
+        return values | {key: values[key][self.groups.group] for key in own if key in values}
 
     def use_prior_(self, prior: Prior) -> None:
         self.prior, self._selection = prior, None
@@ -289,6 +300,16 @@ class JointModel(nn.Module):
         return not (self.redefines_density or self._redefines("elbo"))
 
     @property
+    def is_built_in(self) -> bool:
+        """Whether none of a user's code runs in the density."""
+        is_known = type(self.family) in FAMILIES.values() and type(self.prior) in (
+            Gaussian,
+            Mixture,
+        )
+        is_known &= type(self.geometry) in GEOMETRIES.values()
+        return is_known and self.is_stock and not (self.user_terms or self.encoder)
+
+    @property
     def redefines_bound_alone(self) -> bool:
         return not (self.is_stock or self.redefines_density)
 
@@ -370,14 +391,16 @@ def check_network(network: EgoNetwork) -> None:
         raise InputError(f"N = {len(network.egos)} egos and no alters leave no pair to model.")
 
 
-def smallest_degree(network: EgoNetwork) -> int:
-    """The selection rule that the data suggest."""
-    return int(network.alter_degrees.min()) if network.alters else 0
-
-
-def _check(network: EgoNetwork, options: ModelOptions, prior: Any) -> None:
+def _check(network: EgoNetwork, options: ModelOptions, family: Family, prior: Any) -> None:
     check_network(network)
-    if network.alters and options.min_degree > smallest_degree(network):
+    largest = max(ties.counts.data.max(initial=0) for ties in network.blocks.values())
+    if largest > MAX_COUNT and not family.binary:
+        raise InputError(
+            f"A pair has a count of {largest:,}, over the limit of {MAX_COUNT:,}; check that the "
+            "counts are no identifiers or times, or use the Bernoulli family."
+        )
+    is_stricter = options.min_degree > network.min_degree
+    if is_stricter and (network.alter_degrees < options.min_degree).any():
         raise InputError(
             f"min_degree is {options.min_degree}, but some alters are tied to fewer egos; "
             f"use network.filter_alters({options.min_degree}) first."

@@ -1,5 +1,7 @@
 """The data of one block: which pairs count, and which of them are tied."""
 
+import math
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -11,6 +13,7 @@ from torchlsm.model.families import Family
 from torchlsm.model.tensors import Index, keep
 
 INTERCEPTS = {EGO_BLOCK: "alpha", "alter": "beta", "outgoing": "beta", "incoming": "beta_in"}
+_MOST_DENSE = 20_000  # cells, up to which a dense product is the quicker
 
 
 class SparseRows(nn.Module):
@@ -20,13 +23,17 @@ class SparseRows(nn.Module):
     index: Tensor
     value: Tensor
     total: Tensor  # row sums
+    dense: Tensor | None
 
     def __init__(self, matrix: sparse.sparray) -> None:
         super().__init__()
         rows = sparse.csr_array(matrix, dtype=np.float64)
         keep(self, start=rows.indptr[:-1], index=rows.indices, value=rows.data, total=rows.sum(1))
+        keep(self, dense=rows.T.toarray() if math.prod(rows.shape) <= _MOST_DENSE else None)
 
     def forward(self, vectors: Tensor) -> Tensor:
+        if self.dense is not None:
+            return vectors @ self.dense
         table = vectors.reshape(-1, vectors.shape[-1]).T.contiguous()
         product = F.embedding_bag(
             self.index, table, self.start, mode="sum", per_sample_weights=self.value
@@ -62,12 +69,12 @@ class Pairs(nn.Module):
         weight: np.ndarray | None = None,
     ) -> None:
         super().__init__()
-        self.name, self.directed, self.times = name, directed, times
+        self.name, self.ties, self.directed, self.times = name, ties, directed, times
         self.within, self.rows_send = name == EGO_BLOCK, name != "incoming"
         self.symmetric = self.within and not directed
         self.partner, self.intercept = "z" if self.within else "w", INTERCEPTS[name]
         self.shape = self.n_rows, self.n_columns = ties.counts.shape
-        weights = np.ones(self.n_columns) if weight is None else weight
+        self.column_sizes = weights = np.ones(self.n_columns) if weight is None else weight
 
         def counted(matrix: sparse.sparray) -> sparse.sparray:
             return sparse.triu(matrix, k=1) if self.symmetric else matrix

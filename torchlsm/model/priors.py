@@ -81,9 +81,7 @@ class Gaussian(Prior):
     def from_squares(self, squares: Tensor, n: float, values: Values) -> Tensor:
         """The log density of ``n`` numbers, from the sum of their squared deviations."""
         if not self.log_scale:
-            return torch.rsub(
-                squares, -n / 2 * (math.log(self.variance) + LOG_2PI), alpha=0.5 / self.variance
-            )
+            return squares * (-0.5 / self.variance) - n / 2 * (math.log(self.variance) + LOG_2PI)
         log_scale = values[self.log_scale]
         return (
             torch.add(squares * (-2 * log_scale).exp(), log_scale, alpha=2 * n) / -2

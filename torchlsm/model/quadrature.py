@@ -35,6 +35,8 @@ class Quadrature:
     axis: Tensor  # the grid's coordinates along each dimension
     cells: Tensor  # the flat index of each position in that grid
     scale: float = 1.0
+    shifts: int = 1  # between which many kinds of alter are interpolated
+    width: float = 0.0  # of the grid, known without asking the device
 
 
 def activity_nodes(
@@ -44,10 +46,11 @@ def activity_nodes(
     scale *= 1.2  # room for it to grow while these nodes are in use
     # Ties saturate, but each further event narrows an alter's activity.
     spacing = _ACTIVITY_SPACING if events is None else 1.5 / math.sqrt(events + 3)
-    step = min(1.0, spacing / scale) / max(density, 1)
+    step = min(1.0, spacing / scale) / density
     # Active alters are the ones that get seen, so the upper tail matters more.
     tilt = min(scale, 2) / 2 * selected
-    low, high = (round((tilt + end) * reach / step) for end in (-_ACTIVITY_TAIL, _ACTIVITY_TAIL))
+    low = round((tilt - _ACTIVITY_TAIL) * reach / step)
+    high = round((tilt + _ACTIVITY_TAIL) * max(reach, 1) / step)
     return step * torch.arange(low, high + 1, dtype=torch.float64, device="cpu")
 
 
@@ -72,7 +75,7 @@ def make_quadrature(
         even, none = torch.zeros_like(positions[:, 0]).log_softmax(0), egos.new_zeros(0)
         return Quadrature(positions, even, *rest, none, none.long(), scale)
 
-    farthest, radius = float(egos.norm(dim=-1).max()), _TAIL * scale
+    farthest, radius = float(egos.norm(dim=-1).amax(-1).median()), _TAIL * scale
     radius = reach * max(min(radius, farthest + 4.5) if near_egos else radius, farthest + 1.5)
     narrowest = (2 * top_degree + scale**-2) ** -0.5
     spacing = min(max(min(2 * narrowest, _COARSEST_SPACING), _FINEST_SPACING[dim]), scale) / density
@@ -82,7 +85,7 @@ def make_quadrature(
     grid = torch.stack(torch.meshgrid(*[axis] * dim, indexing="ij"), -1).reshape(-1, dim)
     cells = (grid.norm(dim=-1) <= radius).nonzero()[:, 0]
     log_weight = dim * math.log(spacing) + log_normal(grid[cells], scale)
-    return Quadrature(grid[cells], log_weight, *rest, axis, cells, scale)
+    return Quadrature(grid[cells], log_weight, *rest, axis, cells, scale, 1, 2 * half * spacing)
 
 
 def log_normal(points: Tensor, scale: float) -> Tensor:

@@ -15,6 +15,7 @@ from torchlsm.model.contacts import FromContacts
 from torchlsm.model.families import FAMILIES
 from torchlsm.model.geometries import Squared
 from torchlsm.model.joint import JointModel
+from torchlsm.model.pairs import Pairs
 from torchlsm.model.tensors import Values, member
 
 _SURE = 30.0  # a hazard −log P(no tie) past which a tie is certain to rounding
@@ -27,11 +28,12 @@ def sample_networks(
     """One network for each state. Alters are drawn given that they pass the selection rule."""
     network = replace(model.network, notes=("Simulated from a fitted model.",), events=None)
     at_once = max(1, _PAIRS_AT_ONCE // (len(network.egos) * len(network.labels)))
+    alter_blocks = [_as_collected(block) for block in model.alter_blocks]
     for batch in states:
         for start in range(0, len(batch["z"]), at_once):
             values = member(batch, slice(start, start + at_once))
             drawn = [network] * len(values["z"])
-            drawn = _drawn(drawn, model.alter_blocks, values, model.options.min_degree, generator)
+            drawn = _drawn(drawn, alter_blocks, values, model.options.min_degree, generator)
             if not any(isinstance(term, FromContacts) for term in model.modules()):
                 yield from _drawn(drawn, model.ego_blocks, values, 0, generator)
                 continue
@@ -44,6 +46,15 @@ def sample_networks(
                 yield from _drawn([one], [replace(block, terms=terms)], state, 0, generator)
 
 
+def _as_collected(block: Block) -> Block:
+    """With its held-out pairs back, since an alter could enter through those."""
+    pairs, ties = block.pairs, block.pairs.ties
+    if not ties.held_out.nnz:
+        return block
+    whole = Pairs(pairs.name, Ties.of(ties.counts, ties.never_seen), block.family, pairs.directed)
+    return replace(block, pairs=whole.to(pairs.count))
+
+
 def _drawn(
     networks: list[EgoNetwork],
     blocks: list[Block],
@@ -54,7 +65,7 @@ def _drawn(
     """Each network with new ties in these blocks, from its own state."""
     counts = _draw(blocks, values, min_degree, generator).items()
     new = (
-        {name: Ties(own[k], network.blocks[name].hidden) for name, own in counts}
+        {name: network.blocks[name].with_counts(own[k]) for name, own in counts}
         for k, network in enumerate(networks)
     )
     return [

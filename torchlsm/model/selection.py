@@ -1,35 +1,46 @@
 """The chance that an alter is seen: that it has ties with at least ``min_degree`` egos."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy import sparse
 from torch import Tensor
 
-from torchlsm.data.network import EgoNetwork
-from torchlsm.model.block import Block
+from torchlsm.model.block import Block, Predictor
 from torchlsm.model.geometries import Squared
-from torchlsm.model.latents import Positions
-from torchlsm.model.priors import Gaussian
+from torchlsm.model.held_out import HeldOut
+from torchlsm.model.priors import Gaussian, Prior
 from torchlsm.model.quadrature import Quadrature, activity_nodes, log_normal, make_quadrature
-from torchlsm.model.tensors import Values
+from torchlsm.model.tensors import Values, detached, take
 from torchlsm.model.terms import ALTER_ACTIVITY, ALTER_ACTIVITY_SCALE
 
 MAX_EXACT_KINDS = 8
-_INTERPOLATION_NODES = 6
+_MOST_SHIFTS = 6
 _ABSENT = -1e4  # the offset of a hidden pair; finite, so that it can be multiplied by zero
 _SURE = 25.0  # a hazard past which a tie is certain
 _UNKNOWN_DEGREE = 5  # a grid that resolves such an alter resolves a mixture's components too
 
 
 class Exposure:
-    """What the egos mean for an alter at each node of a quadrature."""
+    """What the egos mean for an alter at each node of a quadrature.
+
+    ``offsets`` is (..., kinds, blocks, egos). If those are shifts of one kind, ``mix`` holds each
+    true kind's weights on them.
+    """
 
     def __init__(
-        self, selection: "Selection", nodes: Quadrature, values: Values, offsets: Tensor
+        self,
+        selection: "Selection",
+        nodes: Quadrature,
+        values: Values,
+        offsets: Tensor,
+        mix: Tensor | None = None,
     ) -> None:
+        self.mix = mix
         blocks, min_degree = selection.blocks, selection.min_degree
         self.family, self.min_degree, self.nodes = blocks[0].family, min_degree, nodes
         self.log_weight = selection.log_weight(nodes, values)
@@ -39,9 +50,8 @@ class Exposure:
         self.activities = log_scale.exp()[..., None] * nodes.activities.to(egos)
         points, values = nodes.positions.to(egos), values | {"z": egos}
         tables = [block.closeness_to(points, values) for block in blocks]
-        self.closeness = torch.stack(tables, -3)  # (..., blocks, egos, positions)
         # η at zero activity, as (..., kinds, blocks, egos, positions)
-        self.eta = offsets[..., None] + self.closeness[..., None, :, :, :]
+        self.eta = offsets[..., None] + torch.stack(tables, -3)[..., None, :, :, :]
         self._parameters = {
             name: values[name][(..., *[None] * 5)] for name in self.family.parameters
         }
@@ -79,47 +89,52 @@ class Exposure:
 
 
 class Selection:
-    """The alters before their ties are known. Covariates and hidden pairs sort them into kinds.
+    """The alters before their ties are known. Covariates, and pairs that were never seen, sort them
+    into kinds. ``probe`` is any state in which no coefficient is zero.
 
-    ``probe`` is any state in which no coefficient is zero.
+    An alter that could not have met the rule got into the data in some other way, and is exempt.
     """
 
-    def __init__(
-        self,
-        network: EgoNetwork,
-        blocks: list[Block],
-        alters: Positions,
-        min_degree: int,
-        probe: Values,
-    ) -> None:
-        self.network, self.blocks, self.min_degree = network, blocks, min_degree
-        self.prior = alters.prior
-        self.exposure_class = Exposure
-        _, first, self.kind, size = np.unique(
-            self._digest(probe), return_index=True, return_inverse=True, return_counts=True
+    def __init__(self, blocks: list[Block], prior: Prior, min_degree: int, probe: Values) -> None:
+        self.blocks, self.prior, self.min_degree = blocks, prior, min_degree
+        self.exposure_class, device = Exposure, probe["z"].device
+        never_seen = [block.pairs.ties.never_seen for block in blocks]
+        _, first, self.kind = np.unique(
+            self._digest(probe, never_seen), return_index=True, return_inverse=True
         )
-        device = probe["z"].device
+        self.held_out = HeldOut([block.pairs for block in blocks], min_degree, device)
+        sizes = blocks[0].pairs.column_sizes
         self.first = torch.as_tensor(first, device=device)
-        self.size = torch.as_tensor(size, dtype=torch.float64, device=device)
-        self._hidden = None
-        if any(len(block.pairs.hidden_row) for block in blocks):
-            hidden = [ties.hidden[:, first].toarray().T for ties in network.alter_blocks]
-            self._hidden = torch.as_tensor(np.stack(hidden, 1), device=device)
+        self.population, self.size = (
+            torch.as_tensor(np.bincount(self.kind, weight), device=device)
+            for weight in (sizes, sizes * self.held_out.can_enter)
+        )
+        self._never_seen = None
+        if any(mask.nnz for mask in never_seen):
+            masks = [mask[:, first].toarray().T for mask in never_seen]
+            self._never_seen = torch.as_tensor(np.stack(masks, 1), device=device)
         # Until a caller chooses better, the nodes are wide enough for any likely state. They must
         # not follow the state, or the density would be no fixed function of it.
         egos = torch.zeros_like(probe["z"][:1])
         egos[0, 0] = 3.5 * self.spread(probe)
         widest = {ALTER_ACTIVITY_SCALE: egos.new_ones(())} if ALTER_ACTIVITY_SCALE in probe else {}
-        self.nodes = self.quadrature(probe | widest | {"z": egos})
+        self.nodes = replace(self.quadrature(probe | widest | {"z": egos}), shifts=_MOST_SHIFTS)
 
     def __len__(self) -> int:
         return len(self.first)
+
+    @property
+    def is_exact(self) -> bool:
+        """Otherwise each kind is taken as the average one, made more or less active so that it
+        expects the same number of ties, and interpolated between a few such shifts. That is exact
+        for covariates of the alter alone, and right to first order for the rest."""
+        return len(self) <= MAX_EXACT_KINDS
 
     def spread(self, values: Values) -> float:
         """The prior's root mean square along an axis."""
         if isinstance(self.prior, Gaussian):
             return float(
-                torch.as_tensor(self.prior.scale(values), device=self.size.device).detach().max()
+                torch.as_tensor(self.prior.scale(values), device=self.size.device).detach().median()
             )
         distribution = self.prior.given(values)
         try:
@@ -134,15 +149,19 @@ class Selection:
         """Nodes that suit the states in ``values``, and resolve an alter of ``top_degree``."""
         block, activities = self.blocks[0], self.size.new_zeros(1)
         if ALTER_ACTIVITY_SCALE in values:
-            scale = float(values[ALTER_ACTIVITY_SCALE].detach().max().exp())
+            scale = float(values[ALTER_ACTIVITY_SCALE].detach().median().exp())
             events = None if block.family.binary else top_degree
             activities = activity_nodes(scale, events, bool(self.min_degree), reach, density)
         is_gaussian = isinstance(self.prior, Gaussian)
         near_egos = bool(self.min_degree) and type(block.geometry) is Squared and is_gaussian
         top_degree = top_degree if is_gaussian else max(top_degree, _UNKNOWN_DEGREE)
-        return make_quadrature(
+        nodes = make_quadrature(
             values["z"], self.spread(values), activities, top_degree, near_egos, reach, density
         )
+        if self.is_exact:
+            return nodes
+        low, high = self._shifts(nodes, detached(values))[1].aminmax()
+        return replace(nodes, shifts=min(3 + round(float(high - low) / 2), _MOST_SHIFTS))
 
     def log_weight(self, nodes: Quadrature, values: Values) -> Tensor:
         """The log prior mass at each position of ``nodes``."""
@@ -156,62 +175,99 @@ class Selection:
         # A Gaussian's grid may stop where alters stop being seen; any other covers the whole prior.
         return log_mass if isinstance(prior, Gaussian) else log_mass.log_softmax(-1)
 
-    def offsets(self, values: Values) -> Tensor:
-        """η without the geometry and the alter's activity, as (..., kinds, blocks, egos)."""
-        egos, values = values["z"], self._without_alters(values)
-        row, column = torch.arange(egos.shape[-2], device=egos.device)[None], self.first[:, None]
-        shape = *egos.shape[:-2], len(self), egos.shape[-2]
-        own = [block.predictor(values).offset(row, column).expand(shape) for block in self.blocks]
-        offsets = torch.stack(own, -2)
-        return offsets if self._hidden is None else offsets.masked_fill(self._hidden, _ABSENT)
+    def log_factor(self, values: Values) -> Tensor:
+        """Σ over alters of log P(seen | its observed ties, position and activity) − log P(seen)."""
+        exposure = self.exposure(self._covering(values), values)
+        total = -self.log_seen(exposure)
+        if self.held_out.has_short:
+            row, column = self.held_out.row[None], self.held_out.column[None]
+            etas = (block.predictor(values) for block in self.blocks)
+            hazards = torch.cat([eta.hazard(eta(row, column)) for eta in etas], -2)
+            total = total + self.held_out.log_enough(hazards)
+        return total
 
-    def exposure(self, nodes: Quadrature, values: Values, offsets: Tensor) -> Exposure:
-        return self.exposure_class(self, nodes, values, offsets)
+    def log_seen(self, exposure: Exposure) -> Tensor:
+        """Σ over alters of log P(seen), with each one's position and activity integrated out."""
+        sizes = self.size if exposure.mix is None else self.size @ exposure.mix
+        return (sizes * exposure.log_seen()).sum(-1)
 
-    def log_seen(self, values: Values) -> Tensor:
-        """Σ over alters of log P(seen), with each one's position and activity integrated out.
-
-        This is exact for up to ``MAX_EXACT_KINDS`` kinds. With more, each kind is taken as the
-        average one, made more or less active so that it expects the same number of ties; that is
-        exact for covariates of the alter alone, and right to first order for the rest.
-        """
-        offsets = self.offsets(values)
-        if len(self) <= MAX_EXACT_KINDS:
-            return self.exposure(self.nodes, values, offsets).log_seen() @ self.size
-        share = (self.size / self.size.sum()).log().to(offsets)[:, None, None]
-        average = (offsets + share).logsumexp(-3, keepdim=True)
-        typical = self.exposure(self.nodes, values, average)
-        log_weight = typical.log_weight.to(offsets)[..., None, None, :]
-        nearness = (typical.closeness + log_weight).logsumexp(-1)
-        rates = [
-            (one + nearness[..., None, :, :]).logsumexp((-2, -1)) for one in (offsets, average)
-        ]
-        shift = (rates[0] - rates[1]).clamp(min=-12)
+    def exposure(self, nodes: Quadrature, values: Values) -> Exposure:
+        """For each kind or, unless ``is_exact``, for each shift of the average kind."""
+        if self.is_exact:
+            return self.exposure_class(self, nodes, values, self._offsets(values))
+        average, shift = self._shifts(nodes, values)
         low, high = shift.detach().aminmax(dim=-1, keepdim=True)
         middle, half_width = (high + low) / 2, (high - low) / 2 + 0.1
-        order = torch.arange(_INTERPOLATION_NODES, dtype=shift.dtype, device=shift.device)
-        angles = (order + 0.5) * math.pi / _INTERPOLATION_NODES
+        order = torch.arange(nodes.shifts, dtype=shift.dtype, device=shift.device)
+        angles = (order + 0.5) * math.pi / nodes.shifts
         shifted = average + (middle + half_width * angles.cos())[..., None, None]
-        at_nodes = self.exposure(self.nodes, values, shifted).log_seen()
         # Chebyshev interpolation in the shift.
         basis = (((shift - middle) / half_width).acos()[..., None] * order).cos().double()
-        weights = torch.linalg.inv_ex((angles[:, None] * order).cos().double()).inverse
-        return ((self.size @ basis @ weights) * at_nodes).sum(-1)
+        mix = basis @ torch.linalg.inv_ex((angles.double()[:, None] * order).cos()).inverse
+        return self.exposure_class(self, nodes, values, shifted, mix)
 
-    @staticmethod
-    def _without_alters(values: Values) -> Values:
-        return {name: values[name] for name in values if name != ALTER_ACTIVITY} | {
-            "w": values["z"]
-        }
+    def predictors(self, values: Values) -> list[Predictor]:
+        """Their offsets are η without the geometry and the alter's activity."""
+        values = {name: values[name] for name in values if name != ALTER_ACTIVITY}
+        return [block.predictor(values | {"w": values["z"]}) for block in self.blocks]
+
+    def _covering(self, values: Values) -> Quadrature:
+        """The nodes, stretched for any state whose egos have outgrown them.
+
+        Otherwise a map could gain without limit by leaving the grid, where nobody seems to be seen.
+        """
+        nodes, egos = self.nodes, values["z"]
+        if not nodes.width:
+            return nodes
+        farthest = egos.square().sum(-1).amax(-1).sqrt()
+        needed = farthest + 1
+        if isinstance(self.prior, Gaussian):
+            needed = needed.maximum((farthest + 2.5).clamp(max=3 * self.prior.scale(values)))
+        stretch = (needed.double() * (2 / nodes.width)).clamp(min=1)[..., None]
+        points = nodes.positions * stretch[..., None]
+        moved = log_normal(points, nodes.scale) - log_normal(nodes.positions, nodes.scale)
+        log_weight = nodes.log_weight + moved + egos.shape[-1] * stretch.log()
+        return replace(nodes, positions=points, log_weight=log_weight)
+
+    def _offsets(self, values: Values) -> Tensor:
+        """(..., kinds, blocks, egos)"""
+        egos = values["z"]
+        row, column = torch.arange(egos.shape[-2], device=egos.device)[None], self.first[:, None]
+        shape = *egos.shape[:-2], len(self), egos.shape[-2]
+        own = [eta.offset(row, column).expand(shape) for eta in self.predictors(values)]
+        offsets, never_seen = torch.stack(own, -2), self._never_seen
+        return offsets if never_seen is None else offsets.masked_fill(never_seen, _ABSENT)
+
+    def _shifts(self, nodes: Quadrature, values: Values) -> tuple[Tensor, Tensor]:
+        """The average kind's offsets (..., 1, blocks, egos), and each kind's shift from them."""
+        etas, like = self.predictors(values), values["z"]
+        share = (self.population / self.population.sum()).log().to(like)[:, None, None]
+        closeness = [block.closeness_to(nodes.positions.to(like), values) for block in self.blocks]
+        log_weight = self.log_weight(nodes, values).to(like)[..., None, None, :]
+        nearness = (torch.stack(closeness, -3) + log_weight).logsumexp(-1)[..., None, :, :]
+        if self._never_seen is not None or any(eta.terms for eta in etas):
+            offsets = self._offsets(values)
+            average = (offsets + share).logsumexp(-3, keepdim=True)
+            rates = (offsets + nearness).logsumexp((-2, -1))
+        else:  # a sum of two ends, so no array needs a cell for each alter and ego
+            egos, alters = etas[0].pairs.shape
+            rows = [eta.row_offset.expand(*like.shape[:-2], egos) for eta in etas]
+            columns = [eta.column_offset.expand(*like.shape[:-2], alters) for eta in etas]
+            of_egos = torch.stack(rows, -2)[..., None, :, :]
+            of_kinds = torch.stack([take(one, self.first) for one in columns], -1)
+            average = of_egos + (of_kinds[..., None] + share).logsumexp(-3, keepdim=True)
+            rates = (of_kinds + (of_egos + nearness).logsumexp(-1)).logsumexp(-1)
+        return average, (rates - (average + nearness).logsumexp((-2, -1))).clamp(min=-12)
 
     @torch.no_grad()
-    def _digest(self, probe: Values) -> np.ndarray:
-        """A random projection of each alter's offsets and hidden pairs."""
-        rng, digest = np.random.default_rng(0), np.zeros(len(self.network.alters))
-        for block, ties in zip(self.blocks, self.network.alter_blocks, strict=True):
-            digest += rng.random(block.pairs.n_rows) @ ties.hidden
-            if block.tells_alters_apart:
-                eta = block.predictor(self._without_alters(probe))
+    def _digest(self, probe: Values, never_seen: list[sparse.csr_array]) -> np.ndarray:
+        """A random projection of each alter's offsets and unseen pairs."""
+        rng, digest = np.random.default_rng(0), np.zeros(self.blocks[0].pairs.n_columns)
+        for block, eta, mask in zip(self.blocks, self.predictors(probe), never_seen, strict=True):
+            digest += rng.random(block.pairs.n_rows) @ mask
+            if block.tells_alters_apart and not eta.terms:
+                digest += rng.random() * eta.column_offset.double().cpu().numpy()
+            elif block.tells_alters_apart:
                 mix = probe["z"].new_tensor(rng.random((block.pairs.n_rows, 1))).double()
                 parts = [
                     (eta.offset(slice(None), strip) * mix).sum(0).expand(strip.stop - strip.start)

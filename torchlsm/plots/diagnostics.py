@@ -40,7 +40,7 @@ def trace(fit: Answers, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.yaxis.set_major_formatter("{x:,.10g}")
     open_frame(ax)
-    state = "Converged" if fit.converged else "Stopped without converging"
+    state = "Converged" if fit.search.converged else "Stopped without converging"
     set_heading(ax, "Evidence lower bound", f"{state} at {fit.elbo:,.2f}.")
     return ax
 

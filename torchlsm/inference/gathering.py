@@ -1,0 +1,72 @@
+"""From a sampler's draws to one map with its ellipses."""
+
+import torch
+from scipy.special import chdtri, fdtri
+from torch import Tensor
+
+from torchlsm.inference.alignment import procrustes
+from torchlsm.inference.diagnostics import DISTANCES
+from torchlsm.inference.posterior import Posterior
+from torchlsm.model.quadrature import Quadrature
+
+_ALTER_DRAWS_KEPT = 100
+_SAME_MODE = 2.0  # times the lower quartile of the draws' squared distances from the map
+_LEAST_VARIANCE = 1e-9  # aligning very few egos can remove a direction's spread altogether
+
+
+@torch.no_grad()
+def complete_(posterior: Posterior, nodes: Quadrature | None) -> None:
+    """Given only draws, of every unknown, with the best chain first in each round.
+
+    The map is the mean of the aligned draws in the main mode. The ellipses hold all the draws.
+    """
+    model, draws = posterior.model, posterior.draws
+    egos, guide = draws["z"], model.belief()["z"].to(draws["z"])
+    symmetries = model.geometry.symmetries(model.like)
+    shown = torch.arange(len(egos), device=egos.device) % posterior.n_chains == 0
+    centre = egos[0]
+    for _ in range(3):
+        rotation, shift = procrustes(egos, centre, *symmetries)
+        aligned = egos @ rotation + shift
+        centre = aligned[shown].mean(0)
+        gaps = (aligned - centre).square_().sum((1, 2))
+        shown = gaps <= _SAME_MODE * gaps.quantile(0.25)
+    # Turned like the variational map, and placed where the draws lie against the prior's centre.
+    turn = procrustes(centre, guide, symmetries[0])[0]
+    shift = shift - shift[shown].mean(0)
+    rotation, shift = rotation @ turn, shift @ turn
+    clouds = {"z": torch.baddbmm(shift, egos, rotation, out=aligned)}
+    state = {name: value[shown].mean(0) for name, value in draws.items() if name not in "zw"}
+    if "w" in draws:
+        clouds["w"] = draws["w"] @ rotation + shift
+        step = posterior.n_chains * max(1, len(egos) // _ALTER_DRAWS_KEPT)
+        numbers = torch.arange(len(egos), device="cpu")
+        posterior.alter_draw_numbers = numbers = numbers[numbers % step < posterior.n_chains]
+        posterior.alter_draws = {name: draws.pop(name)[numbers] for name in model.per_alter}
+    ess = posterior.diagnostics["ess"].get(DISTANCES, len(egos))
+    for name, cloud in clouds.items():
+        state[name] = cloud[shown].mean(0)
+        posterior.covariances[name] = _covariances(cloud, state[name], ess).to(model.like)
+    # A prior's own unknowns are in the map's frame, which is that of the variational fit.
+    state |= {name: model.belief()[name] for name in model.prior.unknowns(1)}
+    posterior.state = {name: value.to(model.like) for name, value in state.items()}
+    if posterior.integrated and nodes:
+        posterior.nodes = vars(nodes)
+        alters, covariances = posterior.integral.means(nodes, posterior.state)
+        posterior.state |= alters
+        posterior.covariances["w"] = covariances.to(model.like)
+
+
+def _covariances(draws: Tensor, centre: Tensor, ess: float) -> Tensor:
+    """About ``centre``, widened where a 95% ellipse would hold fewer of the draws, and by
+    Hotelling's factor for a new draw after only ``ess`` independent ones."""
+    dim, parts = centre.shape[1], []
+    floor = _LEAST_VARIANCE * torch.eye(dim, dtype=torch.float64, device=centre.device)
+    for own in (draws - centre).transpose(0, 1).split(2**21 // len(draws) + 1):
+        covariances = (own := own.double()).mT @ own / len(draws) + floor
+        squared = (own @ covariances.inverse() * own).sum(-1)
+        needed = squared.kthvalue(len(draws) * 95 // 100 + 1).values / chdtri(dim, 0.05)
+        parts.append(covariances * needed.clamp(min=1)[:, None, None])
+    n = max(ess, 5 * dim)
+    factor = (n * n - 1) * dim / (n * (n - dim)) * fdtri(dim, n - dim, 0.95) / chdtri(dim, 0.05)
+    return torch.cat(parts) * factor

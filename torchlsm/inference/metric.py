@@ -1,0 +1,88 @@
+"""Whitenings that suit the exact posterior: from its curvature, or from a sampler's own draws."""
+
+import torch
+from torch import Tensor
+
+from torchlsm.inference.coordinates import Target, Whitening
+from torchlsm.inference.density import Density
+
+_STEP = 0.3  # of the finite differences, in rough standard deviations
+_PRIOR_SHARE = 0.5  # less curvature than this share of the prior's is an artefact of a flat ridge
+_MOST_DENSE = 450  # coordinates, past which only the slowest and stiffest directions are learned
+_SLOW, _STIFF = 60, 30
+_SHRINKAGE = 0.2  # towards the diagonal, for each direction for each point
+
+
+def curved_whitening(density: Density, target: Target, point: Tensor, unit: Tensor) -> Whitening:
+    """Each coordinate by its ``unit``, corrected along the directions in which many move as one."""
+    basis = _orthonormal(_collective_directions(density, point) / unit)
+    force, rows = target.force(point), []
+    for part in basis.mT.split(target.batch):
+        rows.append(((force - target.force(point + _STEP * unit * part)) * unit / _STEP) @ basis)
+    curvature = torch.cat(rows).nan_to_num(0, 0, 0).double()
+    bends, axes = torch.linalg.eigh(curvature + curvature.mT)
+    basis = basis @ axes.to(basis)
+    floor = _PRIOR_SHARE * (unit / density.prior_scales(point)).square()[0] @ basis.square()
+    return Whitening(unit, basis, (bends.abs() / 2).to(basis).maximum(floor).rsqrt())
+
+
+def learned_whitening(
+    density: Density, points: Tensor, gradients: Tensor, generator: torch.Generator
+) -> Whitening:
+    """From (draws, chains, size) of each: the geometric mean of the points' covariance and the
+    inverse of the gradients' (Seyboldt, Carlson and Carpenter). On a Gaussian that is exact from
+    far fewer draws than either alone. Each chain is centred, so that modes do not widen it.
+    """
+    x, g = ((one - one.mean(0)).flatten(0, 1) for one in (points, gradients))
+    unit = (x.std(0) / g.std(0)).sqrt()[None]
+    unit = unit.where(unit.isfinite() & (unit > 0), density.curvature.rsqrt())
+    x, g, basis = x / unit, g * unit, None
+    if x.shape[1] > _MOST_DENSE:
+        collective = _collective_directions(density, points[-1].mean(0, keepdim=True)) / unit
+        leading = _leading(x, _SLOW, generator), _leading(g, _STIFF, generator)
+        basis = _orthonormal(torch.cat([collective, *leading]))
+        x, g = x @ basis, g @ basis
+    n, k = x.shape
+    ridge = _SHRINKAGE * k / n * torch.eye(k, dtype=torch.float64, device=x.device)
+    of_points, of_gradients = ((one.mT @ one).double() / n + ridge for one in (x, g))
+    root = torch.linalg.cholesky(of_gradients)
+    values, vectors = torch.linalg.eigh(root.mT @ of_points @ root)
+    half = torch.linalg.solve_triangular(root.mT, vectors * values.abs() ** 0.25, upper=True)
+    variances, axes = torch.linalg.eigh(half @ half.mT)
+    axes = axes.to(x) if basis is None else basis @ axes.to(x)
+    return Whitening(unit, axes, variances.abs().sqrt().to(x))
+
+
+def _leading(rows: Tensor, k: int, generator: torch.Generator) -> Tensor:
+    """About the ``k`` widest directions, as rows. ``svd_lowrank`` would use the global seed."""
+    found = rows.new_empty(rows.shape[1], k).normal_(generator=generator)
+    for _ in range(3):
+        found = torch.linalg.qr(rows.mT @ (rows @ found)).Q
+    return found.mT
+
+
+def _collective_directions(density: Density, point: Tensor) -> Tensor:
+    """The slow ones, as rows: every coefficient, and shifting or scaling a whole factor."""
+    coordinates, directions = density.layout.unpack(point[0]), []
+    zero = density.layout.unpack(torch.zeros_like(point[0]))
+    units = density.log_units(coordinates)
+    for name, value in coordinates.items():
+        level = (-units[name]).exp() if name in units else torch.ones_like(value)
+        if name in ("z", "w"):
+            axes = torch.eye(value.shape[1], dtype=value.dtype, device=value.device)
+            moves = [value, *(axis * level for axis in axes)]
+        elif name in units:
+            moves = [value, level]
+        else:
+            axes = torch.eye(value.numel(), dtype=value.dtype, device=value.device)
+            moves = [axis.view(value.shape) for axis in axes]
+        directions += [density.layout.pack(zero | {name: move}) for move in moves]
+    return torch.cat(directions)
+
+
+def _orthonormal(directions: Tensor) -> Tensor:
+    """A basis (size, k) of the span of these rows."""
+    rows = torch.nn.functional.normalize(directions.nan_to_num(0, 0, 0))
+    squares, mixes = torch.linalg.eigh(rows.double() @ rows.double().mT)
+    kept = squares > 1e-4
+    return rows.mT @ (mixes[:, kept] * squares[kept].rsqrt()).to(rows)
