@@ -54,7 +54,7 @@ STUDIES = {
     "alters, uncalibrated": Study(SMALL, 20, {"calibrate": False}),
     "alters": Study(SMALL, 20),
     "alters, degree 2": Study(case(20, 800, activity=0, min_degree=2), 20),
-    "alters, wide": Study(case(30, 2000, scale=3), 10),
+    "alters, wide": Study(case(40, 3000, scale=3), 6),
     "alters, hidden": Study(SMALL, 10, hidden=0.1),
     "alters, covariate": Study(SMALL, 10, covariate=True),
     "60 nodes, paper": Study(case(60, 0), 100, {"preset": "paper"}),
@@ -69,7 +69,7 @@ STUDIES = {
     "210 egos, hidden": Study(MANY_EGOS, 6, hidden=8),
     "210 egos, covariate": Study(MANY_EGOS, 6, covariate=True),
     "600 egos": Study(case(600, 50_000, -2, -5), 6),
-    "600 egos, wide": Study(case(600, 50_000, 0, -3, scale=3), 6),
+    "300 egos, wide": Study(case(300, 25_000, 0, -2.5, scale=3), 4),
 }
 # One network, fitted with a limit moved to either side of it.
 THRESHOLDS = {

@@ -1,10 +1,12 @@
-"""On the real networks: time of the default fit, its alter degrees, and the quadrature's error."""
+"""On the real networks: the default fit's alter degrees, and the quadrature's error."""
 
 import numpy as np
+import torch
 
 import torchlsm as lsm
-from experiments.datasets import peer_case, real
-from experiments.timing import timed
+from experiments.datasets import real
+from torchlsm.model.quadrature import Quadrature
+from torchlsm.model.tensors import member
 
 
 def degree_distance(fit, draws=50):
@@ -19,23 +21,21 @@ def degree_distance(fit, draws=50):
     return abs(predicted - shares(fit.network)).sum() / 2
 
 
-def largest_move(fit, **fineness):
-    finer = lsm.fit(fit.network, calibrate=lsm.Calibration(draws=128, **fineness))
-    return np.linalg.norm(finer.align(fit).positions() - fit.positions(), axis=1).max()
-
-
-def timed_fit(network):
-    return timed(lambda: lsm.fit(network), repeats=3)
+def grid_error(fit):
+    """Over some draws, the spread of the log density's change on a grid twice as wide and fine."""
+    integral, draws = fit.posterior.integral, member(fit.posterior.draws, slice(None, None, 50))
+    draws = {name: value.double() for name, value in draws.items()}
+    grids = Quadrature(**fit.posterior.nodes), integral.quadrature(draws, reach=2, density=2)
+    with torch.no_grad():
+        return float(torch.sub(*(integral.log_likelihood(one, draws) for one in grids)).std())
 
 
 if __name__ == "__main__":
-    print(f"ego28x2700: {timed_fit(peer_case('ego28x2700')[0])[1]:.1f} s")
     for name in ("nodobo", "enron37"):
-        fit, seconds = timed_fit(network := real(name))
+        fit = lsm.fit(network := real(name))
         print(
-            f"{name}: {seconds:.1f} s; alter degrees off by {degree_distance(fit):.3f} "
-            f"(paper: {degree_distance(lsm.fit(network, preset='paper')):.3f}); an ego moves by "
-            f"{largest_move(fit, reach=2):.3f} with twice the reach and "
-            f"{largest_move(fit, density=2):.3f} with twice the density",
+            f"{name}: alter degrees off by {degree_distance(fit):.3f} "
+            f"(paper: {degree_distance(lsm.fit(network, preset='paper')):.3f}); "
+            f"the grid's error is {grid_error(fit):.3f}",
             flush=True,
         )

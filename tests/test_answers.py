@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import torch
 from scipy.spatial.distance import cdist
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import torchlsm as lsm
 from experiments.answers import rank_of_twin, split_ego
@@ -13,9 +14,18 @@ from tests.networks import jitter, quick_fit, random_network
 from torchlsm import limits
 from torchlsm.analysis.estimates import ego_draws
 from torchlsm.analysis.links import Shortlist
-from torchlsm.inference.local import with_spring_variances
 from torchlsm.inference.posterior import Posterior
 from torchlsm.model.tensors import means
+
+
+class LargestTensor(TorchDispatchMode):
+    bytes = 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor):
+            self.bytes = max(self.bytes, result.untyped_storage().nbytes())
+        return result
 
 
 @pytest.fixture(scope="module")
@@ -127,15 +137,17 @@ def test_a_large_network_needs_no_table_of_all_pairs():
     fit = lsm.Fit(
         model,
         None,
-        Posterior(model, "local", state=with_spring_variances(model, model.belief())),
+        Posterior(model),
         {},
     )
-    tracemalloc.start()
-    sizes = [len(one()) for one in (fit.missing_links, fit.substitutes, fit.clusters)]
+    tracemalloc.start()  # which sees NumPy's memory, and not torch's
+    with LargestTensor() as largest:
+        sizes = [len(one()) for one in (fit.missing_links, fit.substitutes, fit.clusters)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert sizes == [20, 20, 20_000]
     assert peak < 20_000**2 / 4
+    assert 20_000 < largest.bytes < 20_000**2 / 4
     with pytest.raises(lsm.InputError, match=f"limit of {limits.MAX_DENSE_CELLS:,}"):
         fit.co_clustering()
 

@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 
 import torchlsm as lsm
-from experiments import coverage, real_checks
-from experiments.datasets import peer_case, real
-from torchlsm.inference import plan
+from experiments import convergence, coverage, real_checks
+from experiments.datasets import NO_ADDITIONS, peer_case, real
+from torchlsm.inference import hmc, langevin, plan
+from torchlsm.inference.density import Density
 
 
 @pytest.fixture(scope="module")
@@ -42,9 +43,9 @@ def test_effects_shrink_away_when_the_data_have_none(default):
 
 
 def test_networks_without_alters_are_covered():
-    means = coverage.study(*coverage.STUDIES["no alters, default"], sets=3)
-    assert means["positions"] >= 0.9
-    assert means["alpha"] >= 2 / 3
+    means = coverage.scores(coverage.STUDIES["60 nodes"], range(4)).mean()
+    assert 0.92 <= means["positions"] <= 0.99
+    assert abs(means["alpha_error"]) < 1.5 * means["alpha_sd"]
 
 
 def test_predicted_networks_obey_the_selection_rule(default):
@@ -90,35 +91,131 @@ def test_each_node_has_its_own_spread(default):
     assert by_degree.iloc[:4].is_monotonic_decreasing
 
 
-@pytest.mark.parametrize(
-    ("limit", "n_alters", "estimator"),
-    [
-        ("MAX_SAMPLED_DISTINCT_ALTERS", 1500, "Laplace"),
-        ("MAX_HESSIAN_EGOS", 1500, "too large for the full stage"),
-        ("MAX_SAMPLED_PAIRS", 0, "too large for the full stage"),
-    ],
-)
-def test_past_each_size_limit_a_named_estimator_takes_over(
-    limit, n_alters, estimator, monkeypatch, tmp_path
-):
-    monkeypatch.setattr(plan, limit, 0)
-    network, truth = lsm.simulate(40 if n_alters else 300, n_alters, alpha=-1.0)
-    fit = lsm.fit(network, restarts=2)
+ROUTES = {
+    "hmc, integrated": {},
+    "hmc, every alter": {"MAX_EGO_NODES": 0},
+    "langevin, integrated": {"MAX_HMC_COST": 0},
+    "langevin, every alter": {"MAX_HMC_COST": 0, "MAX_EGO_NODES": 0},
+    "variational, integrated": {"MAX_LANGEVIN_PAIRS": 0},
+    "variational, every alter": {"MAX_LANGEVIN_PAIRS": 0, "MAX_EGO_NODES": 0},
+}
+
+
+@pytest.fixture(params=ROUTES)
+def method(request, monkeypatch):
+    for limit, value in ROUTES[request.param].items():
+        monkeypatch.setattr(plan, limit, value)
+    return request.param.partition(",")[0]
+
+
+def test_every_route_obeys_selection_and_covers(method, tmp_path):
+    """Ignoring selection would put beta near −1.3."""
+    network, truth = lsm.simulate(40, 1000, alpha=0.0, beta=-2.5)
+    fit = lsm.fit(network, restarts=2, activity=False, **NO_ADDITIONS)
     scores = coverage.score(fit, truth)
-    assert estimator in fit.summary()
-    assert scores["positions"] >= 0.75
-    assert abs(scores.get("beta_error", 0)) < 0.15
+    assert fit.posterior.method == method
+    assert fit.model.beta.mean > -2
+    if method == "variational":
+        assert abs(scores["beta_error"]) < 0.3
+    else:
+        assert abs(scores["beta_error"]) < 3 * scores["beta_sd"] < 0.3
+        assert scores["positions"] >= 0.9
     fit.save(tmp_path / "fit.lsm")
     loaded = lsm.load(tmp_path / "fit.lsm")
-    pd.testing.assert_frame_equal(loaded.link_probabilities(), fit.link_probabilities())
-    pd.testing.assert_frame_equal(loaded.coefficients(), fit.coefficients())
+    for read in (lsm.Fit.link_probabilities, lsm.Fit.coefficients, lsm.Fit.diagnostics):
+        pd.testing.assert_frame_equal(read(loaded), read(fit))
     assert loaded.sample()[0].n_ego_ties == pytest.approx(network.n_ego_ties, rel=0.5)
 
 
-def test_nodobo_is_predicted_and_reproduced(data_dir):
+def test_widths_do_not_jump_past_the_reach_of_hmc():
+    study = coverage.Study(coverage.case(150, 0, 0, scale=2), 1, {"restarts": 2})
+    ratios = coverage.across(study, plan, "MAX_HMC_COST")
+    assert ratios["positions_sd"] == pytest.approx(1, abs=0.15)
+    assert ratios["alpha_sd"] == pytest.approx(1, abs=0.4)
+    assert ratios["past"] >= 0.9
+
+
+@pytest.mark.parametrize("route", ["hmc", "langevin"])
+def test_chains_that_do_not_move_are_the_first_thing_said(route, monkeypatch):
+    monkeypatch.setattr(plan, "MAX_HMC_COST", 0 if route == "langevin" else plan.MAX_HMC_COST)
+    monkeypatch.setattr(hmc.Chains, "_move", lambda *_: None)
+    monkeypatch.setattr(langevin, "_LARGEST_STEP", 0.0)
+    with pytest.warns(RuntimeWarning, match="before it converged"):
+        fit = lsm.fit(lsm.simulate(12, 0)[0], restarts=2, calibrate=lsm.Calibration(effort=0.02))
+    assert fit.search.converged
+    assert not fit.converged
+    assert not fit.diagnostics()["converged"].any()
+    first = fit.summary().splitlines()[0]
+    assert first.startswith("Caution")
+    assert "intervals of alpha" in first
+    assert "distances" in first
+
+
+def test_a_spent_budget_is_said_too(shipped_sampling):
+    with pytest.warns(RuntimeWarning, match="effort"):
+        fit = lsm.fit(lsm.simulate(30, 0)[0], calibrate=lsm.Calibration(effort=0.01))
+    assert fit.diagnostics().loc["alpha", "ess"] < 400
+
+
+@pytest.mark.parametrize("calibrate", [True, False])
+@pytest.mark.parametrize("change", ["hide", "empty column", "missing tie"])
+def test_one_column_barely_moves_beta(change, calibrate):
+    network = lsm.simulate(15, 500, seed=3)[0]
+    y, x = network.Y.toarray(), network.X.toarray() * 1.0
+    alter = int(network.alter_degrees.argmin())
+    ego = int(x[:, alter].argmax())
+    if change == "hide":
+        changed = network.hide([(network.egos[ego], network.alters[alter])])
+    elif change == "empty column":
+        changed = lsm.EgoNetwork.from_matrices(y, np.column_stack([x, 0 * y[0]]))
+    else:
+        x[ego, alter] = np.nan
+        changed = lsm.EgoNetwork.from_matrices(y, x)
+    before, after = (
+        lsm.fit(one, restarts=2, calibrate=calibrate, activity=False, **NO_ADDITIONS).coefficients()
+        for one in (network, changed)
+    )
+    assert changed.min_degree == 1
+    assert after.loc["beta", "mean"] == pytest.approx(before.loc["beta", "mean"], abs=0.04)
+
+
+def test_the_papers_preset_is_calibrated_with_each_pair_once():
+    network = lsm.simulate(30, 0)[0]
+    paper = lsm.fit(network, preset="paper", calibrate=lsm.Calibration(800))
+    plain = lsm.fit(network, activity=False, calibrate=lsm.Calibration(800), **NO_ADDITIONS)
+    np.testing.assert_allclose(paper.coefficients(), plain.coefficients(), atol=0.12)
+    assert paper.distances()["sd"].mean() == pytest.approx(plain.distances()["sd"].mean(), rel=0.08)
+    assert "each pair counted once" in paper.summary()
+
+
+def test_large_counts_are_sampled_in_float64_and_absurd_ones_refused():
+    counts = np.array([[0, 60_000, 50_000], [60_000, 0, 3], [50_000, 3, 0]])
+    model = lsm.LatentSpaceModel(lsm.EgoNetwork.from_matrices(counts), family="poisson")
+    density = Density(model, integrated=False)
+    state = {name: model.belief()[name][None] for name in density.start}
+    assert density.value(None, density.coordinates(state)).item() == pytest.approx(
+        model.log_joint(state).item(), abs=1e-6
+    )
+    absurd = lsm.EgoNetwork.from_matrices(counts * 10**8)
+    with pytest.raises(lsm.InputError, match="count of 6,000,000,000,000"):
+        lsm.fit(absurd, family="poisson")
+    assert lsm.LatentSpaceModel(absurd).elbo().isfinite()
+
+
+def test_a_rank_lies_inside_its_interval(data_dir):
+    table = lsm.fit(real("montagna"), restarts=2).centrality()
+    assert table["rank"].between(table["rank_lower"], table["rank_upper"]).all()
+
+
+def test_nodobo_converges_and_is_reproduced(data_dir, shipped_sampling):
     fit = lsm.fit(real("nodobo"))
+    figures = convergence.by_arviz(fit)
+    assert fit.converged
+    assert figures["r_hat"] <= 1.05
+    assert figures["ess"] >= 400
+    assert figures["distances_mixed"] >= 0.95
     assert real_checks.degree_distance(fit) <= 0.06
-    assert real_checks.largest_move(fit, density=2) <= 0.05
+    assert real_checks.grid_error(fit) <= 0.1
 
 
 def test_log_loss_matches_the_best_peer(data_dir):

@@ -4,6 +4,7 @@ import copy
 import itertools
 import random
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +22,11 @@ from tests import oracle
 from tests.networks import jitter, random_network
 from tests.own_parts import Manhattan, Product, Spreading, Student
 from torchlsm.inference import ascent
-from torchlsm.inference.hmc import Chains
+from torchlsm.inference.density import Density
 from torchlsm.model import tensors
 from torchlsm.model.families import FAMILIES
 from torchlsm.model.latents import draws
+from torchlsm.model.tensors import joined
 
 N, M = 5, 6
 LABELS = [str(k) for k in range(N + M)]
@@ -293,16 +295,44 @@ def test_the_estimated_elbo_is_pyros(case):
 
 @over(CROSSED[::2] + CLOSED_FORMS[::5])
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_the_samplers_coordinates_and_replay_keep_the_density(case):
+    model = jitter(lsm.LatentSpaceModel(case.network(), **case.parts()))
+    density = Density(model, integrated=False, straighten=True)
+    first, second = torch.randn(2, 2, density.curvature.numel(), generator=model.generator(0)) / 3
+    target = density.target(None, 2)
+    target.force(first)  # a replay is recorded here, and must not remember it
+    joint = density.model.log_joint(density.values(second))
+    volume = torch.stack(
+        [
+            torch.autograd.functional.jacobian(
+                lambda row: density.layout.pack(density.values(row))[0], row, vectorize=True
+            ).slogdet()[1]
+            for row in second
+        ]
+    )
+    assert_close(target.value(second), joint.detach() + volume, rtol=1e-4, atol=1e-3)
+    assert_close(density.coordinates(density.values(second)), second, rtol=0, atol=1e-4)
+    direct = density.layout.with_gradient(partial(density._log_density, None, False))(second)
+    assert_close(target.evaluate(second[:1]), (direct[0][:1], direct[1][:1]), rtol=1e-4, atol=1e-4)
+    assert_close(target.force(second), direct[1], rtol=1e-4, atol=1e-4)
+
+
+@over(CROSSED[::2] + CLOSED_FORMS[::5])
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_a_fit_gives_its_answers_and_survives_saving(case, tmp_path, device, monkeypatch):
-    """The optimiser and the sampler are cut short here: their accuracy is tested elsewhere."""
-    advance = Chains._advance
-    monkeypatch.setattr(Chains, "_advance", lambda self, whitening, _: advance(self, whitening, 1))
+    """The optimiser is cut short here: its accuracy is tested elsewhere."""
     monkeypatch.setattr(ascent, "NOISY_STEPS", 20)
     network, dtype = case.network(), list(DTYPES)[len(str(case)) % 2]
     parts, options = case.parts(), {"activity": False, "dtype": dtype, "device": device}
     with torch.device("meta"):
         fit = lsm.fit(network, restarts=2, calibrate=lsm.Calibration(128), **parts, **options)
         fit.save(tmp_path / "fit.lsm")
+    # Under the exact posterior, the density's slope in any unknown averages zero.
+    states = joined(list(fit.posterior.states(100, fit.model.generator(0), alters=True)))
+    intercepts = [states[name].requires_grad_() for name in ("alpha", "beta")]
+    for slope in torch.autograd.grad(fit.model.log_joint(states).sum(), intercepts):
+        assert slope.mean().abs() < 0.6 * slope.std()
+    assert fit.diagnostics()["ess"].min() > 0
     own = {
         name: part for name, part in case.parts().items() if name != "variance" and part is not None
     }

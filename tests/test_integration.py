@@ -238,3 +238,12 @@ def test_a_far_flung_map_cannot_make_the_grid_huge():
     model = lsm.LatentSpaceModel(random_network(hidden=0))
     values = means_of(model.belief())
     assert len(model.selection().quadrature(values | {"z": 1e5 * values["z"]}).positions) < 15_000
+
+
+def test_a_map_cannot_escape_selection_by_leaving_the_grid():
+    model = lsm.LatentSpaceModel(random_network(hidden=0), prior_scale="learn", min_degree=1)
+    values = means_of(model.belief())
+    far = values | {"z": values["z"] + 9, "log_prior_scale": torch.tensor(2.0).double()}
+    stretched = model.log_selection(far)
+    model.selection().nodes = model.selection().quadrature(far)
+    assert_close(stretched, model.log_selection(far), rtol=0.02, atol=0)

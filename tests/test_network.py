@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy import sparse
 
-from torchlsm import EgoNetwork, InputError
+from torchlsm import EgoNetwork, InputError, simulate
 
 Y = np.array([[0, 2, 0], [2, 0, 1], [0, 1, 0]], float)
 X = np.array([[1, 0], [3, 0], [0, 4]], float)
@@ -161,3 +161,33 @@ def test_a_two_mode_network_has_no_ego_block():
         net.hide([("Ada", "Bo")])
     with pytest.raises(InputError, match="Give Y, X or both"):
         EgoNetwork.from_matrices(None)
+
+
+@pytest.mark.parametrize("rule", [0, 1, 2, 3])
+def test_the_rule_of_entry_is_inferred_and_one_column_cannot_flip_it(rule):
+    network = simulate(20, 1500, min_degree=rule)[0]
+    y, x = network.Y.toarray(), network.X.toarray()
+    assert network.min_degree == rule
+    for stray in (x[:, :0], 0 * x[:, :1], np.eye(20)[:, :1]):
+        assert EgoNetwork.from_matrices(y, np.column_stack([x, stray])).min_degree == rule
+
+
+def test_missing_cells_count_towards_entry_only_if_alters_fall_short_without_them():
+    x = simulate(20, 1500)[0].X.toarray() * 1.0
+    x[np.random.default_rng(0).random(x.shape) < 0.1] = np.nan
+    x[:10, ::2] = np.nan
+    masked = EgoNetwork.from_matrices(None, x)
+    collected = EgoNetwork.from_matrices(None, x[:, np.nansum(x, 0) > 0])
+    assert masked.min_degree == collected.min_degree == 1
+    assert masked.blocks["alter"].never_seen.nnz == collected.blocks["alter"].held_out.nnz == 0
+
+
+def test_hiding_keeps_the_rule_and_filtering_restates_it():
+    network = simulate(10, 200, min_degree=2)[0]
+    hidden = network.hide((network.egos[0], alter) for alter in network.alters)
+    assert (hidden.min_degree, hidden.alter_degrees.min()) == (2, 1)
+    assert hidden.blocks["alter"].never_seen.nnz == 0
+    assert hidden.filter_alters(1).min_degree == 2
+    filtered = hidden.filter_alters(3)
+    assert filtered.min_degree == 3
+    assert filtered.blocks["alter"].never_seen.nnz == len(filtered.alters)

@@ -62,3 +62,12 @@ def test_counts_invert_the_truncated_distribution(mean):
     ):
         expected = reference.ppf(reference.pmf(0) + uniform.numpy() * reference.sf(0))
         np.testing.assert_array_equal(family.count_given_tie(eta, uniform, **parameters), expected)
+
+
+def test_a_predicted_alter_may_enter_through_a_held_out_pair():
+    network = lsm.simulate(4, 400)[0]
+    hidden = network.hide((network.egos[0], alter) for alter in network.alters)
+    for observed, has_empty in ((hidden, True), (hidden.filter_alters(1), False)):
+        drawn = lsm.LatentSpaceModel(observed, min_degree=1).sample()[0]
+        assert (drawn.alter_degrees == 0).any() == has_empty
+        assert drawn.X[[0]].nnz == 0

@@ -83,7 +83,7 @@ def test_5000_calls_and_raw_seconds_stay_finite(family, dtype):
 
 
 def test_node_covariates_keep_no_array_of_pairs():
-    network = lsm.simulate(100, 1000)[0]
+    network = lsm.simulate(150, 1000)[0]
     values = pd.Series(np.arange(len(network.labels)) % 7, network.labels)
     model = lsm.LatentSpaceModel(
         network, terms=[lsm.NodeCovariate("a", values), lsm.Homophily("b", values)]

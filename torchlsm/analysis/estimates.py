@@ -20,6 +20,7 @@ from torchlsm.model.tensors import Values, as_batch
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
 _NORMAL_95 = 1.959964
+_MANY_DRAWS = 100
 _NUMBERS_AT_ONCE = 2**22
 _PAIRS_AT_ONCE = 2**16  # whose values in every draw are held together
 
@@ -34,14 +35,13 @@ def ego_draws(posterior: Posterior) -> Iterator[np.ndarray]:
 
 
 def summarise_draws(draws: Tensor) -> np.ndarray:
-    """Mean, standard deviation and 95% interval of each column of (draws, quantities).
-
-    The interval's rule gives a further draw that chance of lying inside, however few they are.
-    """
-    rows = []
+    """Mean, standard deviation and 95% interval of each column of (draws, quantities)."""
+    # Among few draws, only this rule leaves a further one its 95% chance of lying inside.
+    rows: list[np.ndarray] = []
+    rule: Any = "weibull" if len(draws) < _MANY_DRAWS else "linear"
     for part in draws.split(_NUMBERS_AT_ONCE // len(draws), dim=1):
         values = part.cpu().double().numpy()
-        interval = np.quantile(values, [0.025, 0.975], axis=0, method="weibull")
+        interval = np.quantile(values, [0.025, 0.975], axis=0, method=rule)
         rows.append(np.column_stack([values.mean(0), values.std(0, ddof=1), *interval]))
     return np.concatenate(rows)
 

@@ -6,7 +6,7 @@ from torchlsm.inference.gathering import complete_
 from torchlsm.inference.langevin import by_langevin
 from torchlsm.inference.plan import plan_calibration, threads_for
 from torchlsm.inference.posterior import Posterior
-from torchlsm.inference.selected import selected_belief
+from torchlsm.inference.selected import selected_posterior
 from torchlsm.inference.stage import Calibration, Stage
 from torchlsm.model.joint import JointModel
 from torchlsm.model.tensors import Values
@@ -19,17 +19,17 @@ def calibrate_posterior(
     model: JointModel, starts: list[Values], settings: Calibration | None, seed: int, bars: Progress
 ) -> Posterior:
     """``starts`` are the means found by each variational start, best first."""
-    plan, belief = settings and plan_calibration(model, settings.effort), {}
+    plan, quick = settings and plan_calibration(model, settings.effort), Posterior(model)
     if model.is_selected and not (plan and plan.integrated):
         with bars.stage("Allowing for selection") as tick:
-            belief = selected_belief(model, tick)
+            quick = selected_posterior(model, tick)
     if not (settings and plan):
-        return Posterior(model, state=belief)
+        return quick
     with bars.stage("Calibrating") as tick, threads_for(plan.cost * plan.n_chains):
         is_hmc = plan.method == "hmc"
         density = Density(model, plan.integrated, straighten=is_hmc)
         stage = Stage(density, plan, settings, model.generator(seed), tick)
-        points = stage.first_points(belief or model.belief(), starts)
+        points = stage.first_points(quick.belief(), starts)
         drawn = (by_hmc if is_hmc else by_langevin)(stage, points)
         draws = density.values(drawn.rounds.flatten(0, 1))
         posterior = Posterior(model, plan.method, plan.integrated, divergences=drawn.divergences)

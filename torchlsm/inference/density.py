@@ -24,6 +24,7 @@ from torchlsm.model.tensors import Values, means, member
 
 _START_RESIDUAL = 0.3  # how far positions lie from where an encoder puts them
 _LOG_SCALE_SD = 0.75  # of the prior on log σ, so that σ is most likely from ¼ to 4
+_SHARP_PRIOR = 0.15  # the width of the spikes and walls in the priors that are not Gaussian
 _HOLD = 0.3  # the curvature that holds the map's orientation, beside about 1 in other directions
 
 
@@ -34,9 +35,9 @@ class Density:
     encoder's output becomes the centre of its nodes' prior, with a learned spread. With
     ``integrated``, alters are no unknowns.
 
-    Unknowns with a learned scale are measured in the units of ``Latent.log_unit``. ``straighten``
-    is for small networks, whose posteriors have long curved ridges. Alters are then measured from
-    their anchors and, under a geometry that leaves the map's size loose, positions in units of σ.
+    Unknowns with a learned scale are measured in the units of ``Latent.log_unit``. Alters are
+    measured from their anchors. Under a geometry that leaves the map's size loose, a small network
+    has a long curved ridge; ``straighten`` puts positions in units of σ, so that σ runs along it.
     """
 
     def __init__(self, model: JointModel, integrated: bool, straighten: bool = False) -> None:
@@ -67,7 +68,7 @@ class Density:
             elif model.family.binary and name in self.scaled:
                 latent.information /= 2  # a tie that was likely anyway tells little
         is_near = isinstance(model.geometry, Radial) and model.encoder is None
-        self._anchors = Anchors(model) if straighten and is_near and "w" in self.latents else None
+        self._anchors = Anchors(model) if is_near and "w" in self.latents else None
         centre = means(model.belief())
         self.start = {name: centre[name] for name in self.latents}
         self._held: tuple[Tensor, Tensor] | None = None
@@ -124,7 +125,8 @@ class Density:
         """The prior's standard deviation along each coordinate, at one row."""
         values, scales = self.values(point[0]), {}
         for name, latent in self.latents.items():
-            scale = latent.prior.scale(values) if isinstance(latent.prior, Gaussian) else 1.0
+            scale = latent.prior.scale(values) if isinstance(latent.prior, Gaussian) else None
+            scale = (1.0 if name in ("z", "w") else _SHARP_PRIOR) if scale is None else scale
             scales[name] = torch.ones_like(latent.information) * scale
         for name, log_unit in self.log_units(values).items():
             scales[name] = scales[name] / log_unit.exp()

@@ -65,7 +65,7 @@ def scale_names(model: JointModel, draws: Values) -> dict[str, str]:
 
 def mixing(draws: Tensor, n_chains: int) -> np.ndarray:
     """R-hat and ESS of each column, from rounds of all chains. Chains that never move fail."""
-    from pyro.ops.stats import effective_sample_size, gelman_rubin  # Pyro is slow to import
+    from pyro.ops.stats import autocovariance, gelman_rubin  # Pyro is slow to import
 
     rounds = draws.detach().cpu().double().unflatten(0, (-1, n_chains))
     half = len(rounds) // 2
@@ -73,10 +73,15 @@ def mixing(draws: Tensor, n_chains: int) -> np.ndarray:
     bulk = _normal_scores(split)
     folded = _normal_scores((split - split.flatten(0, 1).median(0).values).abs())
     r_hat = torch.maximum(gelman_rubin(bulk, 1, 0), gelman_rubin(folded, 1, 0))
-    # Pyro's needs memory for the square of the chains' length.
-    parts = bulk.split(max(1, 2**24 // half**2), -1)
-    ess = torch.cat([effective_sample_size(part, 1, 0) for part in parts])
-    ess = ess.where(ess >= 0, torch.inf).clamp(max=len(draws) * np.log10(len(draws)))
+    # Geyer's monotone sum. Pyro's own ESS comes out too high when correlations last long.
+    shrink = 1 - torch.arange(half, device="cpu")[:, None] / half
+    covariances = autocovariance(bulk).nan_to_num().mean(1) * shrink
+    within = covariances[0] * half / (half - 1)
+    correlations = 1 - (within - covariances) / (covariances[0] + bulk.mean(0).var(0))
+    correlations[0] = 1
+    pairs = correlations[: half // 2 * 2].unflatten(0, (-1, 2)).sum(1)
+    time = 2 * pairs.clamp(min=0).cummin(0).values.sum(0) - 1
+    ess = len(draws) / time.clamp(min=1 / np.log10(len(draws)))
     moves = (split != split[:1]).any(0).any(0)
     return torch.stack([r_hat.where(moves, torch.inf), ess.where(moves, 0)], 1).numpy()
 

@@ -1,15 +1,16 @@
 """From a sampler's draws to one map with its ellipses."""
 
+import numpy as np
 import torch
 from scipy.special import chdtri, fdtri
 from torch import Tensor
 
 from torchlsm.inference.alignment import procrustes
-from torchlsm.inference.diagnostics import DISTANCES
 from torchlsm.inference.posterior import Posterior
 from torchlsm.model.quadrature import Quadrature
 
 _ALTER_DRAWS_KEPT = 100
+_SEGMENTS = 8  # of the chains, whose means tell how many independent draws a node has
 _SAME_MODE = 2.0  # times the lower quartile of the draws' squared distances from the map
 _LEAST_VARIANCE = 1e-9  # aligning very few egos can remove a direction's spread altogether
 
@@ -43,10 +44,11 @@ def complete_(posterior: Posterior, nodes: Quadrature | None) -> None:
         numbers = torch.arange(len(egos), device="cpu")
         posterior.alter_draw_numbers = numbers = numbers[numbers % step < posterior.n_chains]
         posterior.alter_draws = {name: draws.pop(name)[numbers] for name in model.per_alter}
-    ess = posterior.diagnostics["ess"].get(DISTANCES, len(egos))
     for name, cloud in clouds.items():
         state[name] = cloud[shown].mean(0)
-        posterior.covariances[name] = _covariances(cloud, state[name], ess).to(model.like)
+        posterior.covariances[name] = _covariances(cloud, state[name], posterior.n_chains).to(
+            model.like
+        )
     # A prior's own unknowns are in the map's frame, which is that of the variational fit.
     state |= {name: model.belief()[name] for name in model.prior.unknowns(1)}
     posterior.state = {name: value.to(model.like) for name, value in state.items()}
@@ -57,16 +59,20 @@ def complete_(posterior: Posterior, nodes: Quadrature | None) -> None:
         posterior.covariances["w"] = covariances.to(model.like)
 
 
-def _covariances(draws: Tensor, centre: Tensor, ess: float) -> Tensor:
+def _covariances(draws: Tensor, centre: Tensor, n_chains: int) -> Tensor:
     """About ``centre``, widened where a 95% ellipse would hold fewer of the draws, and by
-    Hotelling's factor for a new draw after only ``ess`` independent ones."""
+    Hotelling's factor for a new draw after only so many independent ones."""
     dim, parts = centre.shape[1], []
     floor = _LEAST_VARIANCE * torch.eye(dim, dtype=torch.float64, device=centre.device)
+    n = np.maximum(np.arange(len(draws) + 1), 5 * dim)
+    hotelling = (n * n - 1) * dim / (n * (n - dim)) * fdtri(dim, n - dim, 0.95) / chdtri(dim, 0.05)
     for own in (draws - centre).transpose(0, 1).split(2**21 // len(draws) + 1):
         covariances = (own := own.double()).mT @ own / len(draws) + floor
         squared = (own @ covariances.inverse() * own).sum(-1)
         needed = squared.kthvalue(len(draws) * 95 // 100 + 1).values / chdtri(dim, 0.05)
-        parts.append(covariances * needed.clamp(min=1)[:, None, None])
-    n = max(ess, 5 * dim)
-    factor = (n * n - 1) * dim / (n * (n - dim)) * fdtri(dim, n - dim, 0.95) / chdtri(dim, 0.05)
-    return torch.cat(parts) * factor
+        runs = own.unflatten(1, (-1, n_chains)).tensor_split(-(-_SEGMENTS // n_chains), 1)
+        means = torch.cat([run.mean(1) for run in runs], 1)
+        worth = means.shape[1] * own.var(1).sum(-1) / means.var(1).sum(-1)
+        factor = floor.new_tensor(hotelling)[worth.nan_to_num().clamp(max=len(draws)).long()]
+        parts.append(covariances * (needed.clamp(min=1) * factor)[:, None, None])
+    return torch.cat(parts)

@@ -7,6 +7,7 @@ Gaussian at any stable step.
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,11 +15,14 @@ from torch import Tensor
 from torchlsm.inference.coordinates import Target, Whitening
 from torchlsm.inference.density import Density
 from torchlsm.inference.metric import curved_whitening
+from torchlsm.inference.plan import ROUGH_GRIDS
 from torchlsm.inference.stage import Drawn, Stage, rivals
 
 _STABILITY = 1.0  # step × the highest frequency; the limit is 2
 _LARGEST_STEP = 0.6
-_LARGEST_FORCE = 8.0  # on one coordinate, in its own units; the clip tames a node that is stiffer
+_LARGEST_KICK = 5.0  # to one coordinate's momentum; the clip tames a node that has grown stiffer
+_LARGEST_MOMENTUM = 5.0  # along a measured direction, where it should be standard normal
+_LEAST_CAUTION = 0.45  # of the step, after repeated instability
 _POWER_ITERATIONS = 6
 _WARM_UP = (1 / 9, 1.0), (2 / 9, 0.4)  # shares of the steps, and their frictions
 _FRICTION = 0.2
@@ -28,23 +32,25 @@ _SAME_HEIGHT = 4.0  # standard deviations of the log density
 def by_langevin(stage: Stage, starts: Tensor) -> Drawn:
     """Each start has a chain and a metric of its own. A third of the steps warm them up."""
     density, steps = stage.density, round(stage.plan.budget)
-    target = density.target(stage.nodes(starts), 1, rough=True)
-    chains = [Langevin(target, start[None], stage.generator, stage.tick) for start in starts]
+    target = density.target(stage.nodes(starts, *ROUGH_GRIDS[-1]), 1, rough=True)
+    measure = partial(curved_whitening, density, target)
+    chains = [Langevin(target, one[None], measure, stage.generator, stage.tick) for one in starts]
     for chain in chains:
         unit = density.curvature.rsqrt()
-        for share, friction in _WARM_UP:
-            chain.use_(curved_whitening(density, target, chain.point, unit))
-            squares = chain.run(round(share * steps / len(chains)), friction)
+        for number, (share, friction) in enumerate(_WARM_UP):
+            chain.tune(unit)
+            squares = chain.run(round(share * steps / len(chains)), friction, number > 0)
             unit = _rescaled(density, unit, squares)
     heights = torch.cat([target.value(chain.point) for chain in chains])
     chains = [chains[k] for k in rivals(heights, _SAME_HEIGHT * stage.spread)]
     n_rounds = math.ceil((stage.settings.draws or min(stage.plan.draws, steps // 3)) / len(chains))
     rounds = starts.new_empty(n_rounds, len(chains), starts.shape[1])
     for number, chain in enumerate(chains):
+        chain.upsets = 0
         for point in rounds[:, number]:
             chain.run(max(1, round(2 * steps / (3 * rounds.shape[:2].numel()))), _FRICTION)
             point.copy_(chain.point[0])
-    return Drawn(rounds, stage.nodes(rounds[-1]))
+    return Drawn(rounds, stage.nodes(rounds[-1]), sum(chain.upsets for chain in chains))
 
 
 def _rescaled(density: Density, unit: Tensor, squares: Tensor) -> Tensor:
@@ -57,44 +63,59 @@ def _rescaled(density: Density, unit: Tensor, squares: Tensor) -> Tensor:
 
 
 class Langevin:
-    """One chain, as a batch of one."""
+    """One chain, as a batch of one. ``measure`` gives a whitening from a point, units and mean."""
 
     def __init__(
         self,
         target: Target,
         start: Tensor,
+        measure: Callable[[Tensor, Tensor, Tensor], Whitening],
         generator: torch.Generator,
         on_step: Callable[[], object],
     ) -> None:
-        self.target, self.point, self.generator, self.on_step = target, start, generator, on_step
-        self.momentum = self._noise()
+        self.target, self.point, self.measure = target, start, measure
+        self.generator, self.on_step, self._caution = generator, on_step, 1.0
+        self.mean, self._steps, self.upsets = start.clone(), 0, 0
 
     @torch.no_grad()
-    def use_(self, whitening: Whitening) -> None:
-        """Take the longest step that is stable under it."""
-        self.whitening, force, direction = whitening, self.target.force(self.point), self._noise()
+    def tune(self, unit: Tensor) -> None:
+        """Measure the whitening here, and take the longest step that is stable under it."""
+        self.whitening = whitening = self.measure(self.point, unit, self.mean)
+        self.momentum = direction = self._noise()
+        force = self.target.force(self.point)
         for _ in range(_POWER_ITERATIONS):
             direction = direction / (2 * direction.norm())
             nearby = self.target.force(self.point + whitening.move(direction))
             direction = whitening.pull(force - nearby).nan_to_num(0, 0, 0) + 1e-6 * direction
-        self.step = min(_STABILITY / math.sqrt(2 * float(direction.norm())), _LARGEST_STEP)
+        stable = _STABILITY / math.sqrt(2 * float(direction.norm()))
+        self.step = self._caution * min(stable, _LARGEST_STEP)
 
     @torch.no_grad()
-    def run(self, steps: int, friction: float) -> Tensor:
+    def run(self, steps: int, friction: float, is_settled: bool = True) -> Tensor:
         """Returns each coordinate's mean squared force, which estimates its curvature."""
-        kept, whitening = math.exp(-friction * self.step), self.whitening
         squares = torch.zeros_like(self.point)
         for _ in range(steps):
+            kept, whitening = math.exp(-friction * self.step), self.whitening
             force = self.target.force(self.point).nan_to_num_(0, 0, 0)
             squares.addcmul_(force, force)
-            push = whitening.pull(force).clamp_(-_LARGEST_FORCE, _LARGEST_FORCE)
-            before = self.momentum.add_(push, alpha=self.step)
+            kick = whitening.pull(force).mul_(self.step).clamp_(-_LARGEST_KICK, _LARGEST_KICK)
+            before = self.momentum.add_(kick)
             self.momentum = self._noise().mul_(math.sqrt(1 - kept**2)).add_(before, alpha=kept)
-            self.point = self.point.add(
-                whitening.move(before.add_(self.momentum)), alpha=self.step / 2
-            )
+            self.point = self.point.add(whitening.move(before + self.momentum), alpha=self.step / 2)
+            self._steps += 1
+            self.mean.lerp_(self.point, 2 / (self._steps + 2))
+            if is_settled and self._is_unstable():
+                self.upsets += 1
+                if self._caution > _LEAST_CAUTION:
+                    self._caution *= 0.8
+                    self.tune(whitening.unit)
             self.on_step()
         return squares / steps
+
+    def _is_unstable(self) -> bool:
+        """Along a curved ridge, a direction that was measured as soft can turn stiff."""
+        basis = self.whitening.basis
+        return basis is not None and bool((self.momentum @ basis).abs().max() > _LARGEST_MOMENTUM)
 
     def _noise(self) -> Tensor:
         return torch.empty_like(self.point).normal_(generator=self.generator)

@@ -13,9 +13,15 @@ _SLOW, _STIFF = 60, 30
 _SHRINKAGE = 0.2  # towards the diagonal, for each direction for each point
 
 
-def curved_whitening(density: Density, target: Target, point: Tensor, unit: Tensor) -> Whitening:
-    """Each coordinate by its ``unit``, corrected along the directions in which many move as one."""
-    basis = _orthonormal(_collective_directions(density, point) / unit)
+def curved_whitening(
+    density: Density, target: Target, point: Tensor, unit: Tensor, mean: Tensor | None = None
+) -> Whitening:
+    """Each coordinate by its ``unit``, corrected along the directions in which many move as one.
+
+    If ``point`` is a draw, they should follow a ``mean``: along a draw's own noise the curvature is
+    far from its average.
+    """
+    basis = _orthonormal(_collective_directions(density, point if mean is None else mean) / unit)
     force, rows = target.force(point), []
     for part in basis.mT.split(target.batch):
         rows.append(((force - target.force(point + _STEP * unit * part)) * unit / _STEP) @ basis)
@@ -44,7 +50,8 @@ def learned_whitening(
         x, g = x @ basis, g @ basis
     n, k = x.shape
     ridge = _SHRINKAGE * k / n * torch.eye(k, dtype=torch.float64, device=x.device)
-    of_points, of_gradients = ((one.mT @ one).double() / n + ridge for one in (x, g))
+    products = (one.mT @ one / n for one in (x.double(), g.double().nan_to_num(0, 0, 0)))
+    of_points, of_gradients = (one + ridge + 1e-9 * one.diag().diag() for one in products)
     root = torch.linalg.cholesky(of_gradients)
     values, vectors = torch.linalg.eigh(root.mT @ of_points @ root)
     half = torch.linalg.solve_triangular(root.mT, vectors * values.abs() ** 0.25, upper=True)

@@ -45,7 +45,7 @@ def place_alters(posterior: Posterior, newcomers: EgoNetwork) -> tuple[Tensor, T
     if model.coefficients.labels != old.coefficients.labels:
         raise InputError("A new alter has a category of a covariate that the fit has not seen.")
     values = centre | model.coefficients.from_reported(old.coefficients.of(centre), model.belief())
-    if posterior.method == "variational" and old.has_closed_form:
+    if posterior.method == "variational" and old.has_closed_form and not posterior.covariances:
         return _variational(old, model, values, n_new)
     model.z.mean.copy_(values["z"])
     if not integrates(model):

@@ -23,7 +23,7 @@ METHODS = "lbfgs", "em", "svi"
 LARGE_CELLS, HUGE_CELLS = 2_000_000, 200_000_000
 MAX_HEAVY_TAILED_NODES = 5000
 # The cost of a gradient is in units of one pair of a tile, about 5 ns on one core.
-MAX_HMC_COST = 500_000
+MAX_HMC_COST = 300_000
 MAX_LANGEVIN_PAIRS = 100_000_000  # that are visited one by one, where no mesh serves
 MAX_EGO_NODES = 30_000_000  # egos × kinds of alter × nodes of the grid
 HMC_BUDGET, LANGEVIN_BUDGET = 8e9, 4e9

@@ -11,6 +11,7 @@ from torchlsm.inference.density import Density
 from torchlsm.inference.lbfgs import maximise
 from torchlsm.inference.metric import curved_whitening
 from torchlsm.inference.plan import integrates, plan_search
+from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.stage import CLIMBS, released
 from torchlsm.model.joint import JointModel
 from torchlsm.model.tensors import Values, as_batch, detached, means, member
@@ -19,12 +20,14 @@ _ROUNDS, _PASSES = 4, 40  # the grid is fitted to the map anew in each round
 _TOLERANCE_PER_NODE = 1e-5
 
 
-def selected_belief(model: JointModel, tick: Tick) -> Values:
+def selected_posterior(model: JointModel, tick: Tick) -> Posterior:
     """The guide, moved to where it would be had the bound allowed for selection."""
-    return _at_integrated_mode(model, tick) if integrates(model) else _with_term(model, tick)
+    if integrates(model):
+        return _at_integrated_mode(model, tick)
+    return Posterior(model, state=_with_term(model, tick))
 
 
-def _at_integrated_mode(model: JointModel, tick: Tick) -> Values:
+def _at_integrated_mode(model: JointModel, tick: Tick) -> Posterior:
     """Effects in the ego block stay as they are, since a joint mode would overfit them."""
     density, belief = Density(model, integrated=True), model.belief()
     terms = [term for block in model.ego_blocks for term in block.terms]
@@ -40,8 +43,9 @@ def _at_integrated_mode(model: JointModel, tick: Tick) -> Values:
     assert density.integral
     assert nodes
     mode = density.values(point[0])
-    mode = {k: v for k, v in mode.items() if k in belief} | density.integral.means(nodes, mode)[0]
-    return belief | {name: value.to(model.like) for name, value in mode.items()}
+    alters, covariances = density.integral.means(nodes, mode)
+    state = belief | {k: v.to(model.like) for k, v in (mode | alters).items() if k in belief}
+    return Posterior(model, state=state, covariances={"w": covariances.to(model.like)})
 
 
 def _with_term(model: JointModel, tick: Tick) -> Values:

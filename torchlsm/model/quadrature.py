@@ -77,6 +77,8 @@ def make_quadrature(
 
     farthest, radius = float(egos.norm(dim=-1).amax(-1).median()), _TAIL * scale
     radius = reach * max(min(radius, farthest + 4.5) if near_egos else radius, farthest + 1.5)
+    # The prior draws the farthest ego's alters inwards, but a wide one hardly does.
+    radius = max(radius, farthest / (1 + 0.5 / scale**2) + 2.3 * reach)
     narrowest = (2 * top_degree + scale**-2) ** -0.5
     spacing = min(max(min(2 * narrowest, _COARSEST_SPACING), _FINEST_SPACING[dim]), scale) / density
     spacing = max(spacing, radius / (_MOST_STEPS[dim] * reach * density))
