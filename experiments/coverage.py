@@ -74,7 +74,7 @@ STUDIES = {
 # One network, fitted with a limit moved to either side of it.
 THRESHOLDS = {
     "HMC, with alters": (Study(case(201, 5000, -1, -4.5, activity=0.7), 2), plan, "MAX_HMC_COST"),
-    "HMC, without": (Study(case(400, 0, 0, scale=3), 2), plan, "MAX_HMC_COST"),
+    "HMC, without": (Study(case(520, 0, 0, scale=3), 2), plan, "MAX_HMC_COST"),
     "heavy tail": (Study(case(1000, 0, -1, scale=3), 2), plan, "MAX_HEAVY_TAILED_NODES"),
     "large search": (Study(case(1000, 0, -1, scale=3), 2), plan, "LARGE_CELLS"),
     "integral": (Study(SMALL, 2), plan, "MAX_EGO_NODES"),

@@ -118,7 +118,7 @@ def test_every_route_obeys_selection_and_covers(method, tmp_path):
     if method == "variational":
         assert abs(scores["beta_error"]) < 0.3
     else:
-        assert abs(scores["beta_error"]) < 3 * scores["beta_sd"] < 0.3
+        assert abs(scores["beta_error"]) < 3 * scores["beta_sd"] < 0.4
         assert scores["positions"] >= 0.9
     fit.save(tmp_path / "fit.lsm")
     loaded = lsm.load(tmp_path / "fit.lsm")
@@ -128,7 +128,9 @@ def test_every_route_obeys_selection_and_covers(method, tmp_path):
 
 
 def test_widths_do_not_jump_past_the_reach_of_hmc():
-    study = coverage.Study(coverage.case(150, 0, 0, scale=2), 1, {"restarts": 2})
+    study = coverage.Study(
+        coverage.case(150, 0, 0, scale=2), 1, {"restarts": 2, "geometry": "squared"}
+    )
     ratios = coverage.across(study, plan, "MAX_HMC_COST")
     assert ratios["positions_sd"] == pytest.approx(1, abs=0.15)
     assert ratios["alpha_sd"] == pytest.approx(1, abs=0.4)

@@ -21,7 +21,7 @@ import torchlsm as lsm
 from tests import oracle
 from tests.networks import jitter, random_network
 from tests.own_parts import Manhattan, Product, Spreading, Student
-from torchlsm.inference import ascent
+from torchlsm.inference import ascent, convergence
 from torchlsm.inference.density import Density
 from torchlsm.model import tensors
 from torchlsm.model.families import FAMILIES
@@ -320,7 +320,9 @@ def test_the_samplers_coordinates_and_replay_keep_the_density(case):
 @over(CROSSED[::2] + CLOSED_FORMS[::5])
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_a_fit_gives_its_answers_and_survives_saving(case, tmp_path, device, monkeypatch):
-    """The optimiser is cut short here: its accuracy is tested elsewhere."""
+    """The optimiser and the warm-up are cut short here."""
+    monkeypatch.setattr(convergence, "_WINDOWS", [(6, 3)] * 2)
+    monkeypatch.setattr(convergence, "MOST_LEAPS", 4)
     monkeypatch.setattr(ascent, "NOISY_STEPS", 20)
     network, dtype = case.network(), list(DTYPES)[len(str(case)) % 2]
     parts, options = case.parts(), {"activity": False, "dtype": dtype, "device": device}

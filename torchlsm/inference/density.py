@@ -46,7 +46,6 @@ class Density:
             block.pairs.times = 1.0
         if model.options.pairs != "plain":
             choose_sums_(model, "auto", noisy=False)
-        # Made now, so that they keep the population's prior.
         self.integral = AlterIntegral(model) if integrated else None
         self.selection = model.selection() if model.is_selected else None
         if self.selection and model.options.pairs != "plain":
@@ -55,6 +54,8 @@ class Density:
         self.turns = is_round and model.is_stock and model.geometry.symmetries(model.like)[0]
         for name in model.encoder.names if model.encoder else ():
             _centre_on_encoder(model, name)
+            if name == "w" and self.selection:
+                self.selection.prior = _Population(model.w.prior)
         if model.learns_scale:
             prior, start = Gaussian(0.0, _LOG_SCALE_SD**2), math.log(model.prior_scale)
             _add_unknown(model, Latent(LOG_PRIOR_SCALE, prior, 0.0, start))
@@ -184,6 +185,23 @@ class Density:
             states = (member(values, k) for k in range(len(values["z"])))
             return total + torch.stack([model.log_joint(state) for state in states])
         return total + model.log_joint(values)
+
+
+class _Population(Gaussian):
+    """One Gaussian as wide as all the encoded alters' priors together, for their selection.
+
+    Under a prior that had nothing to do with theirs, the map could gain by moving out of its way.
+    """
+
+    def __init__(self, own: Any) -> None:
+        super().__init__(0.0, 1.0, own.log_scale)
+        self.squares = float(own.mean.square().mean())
+
+    def scale(self, values: Values) -> Tensor:
+        return ((2 * values[self.log_scale]).exp() + self.squares).sqrt()
+
+    def log_density(self, points: Tensor, values: Values, variance: Tensor | None = None) -> Tensor:
+        return super().log_density(points, {self.log_scale: self.scale(values).log()})
 
 
 def _alignment(egos: Tensor, patterns: Tensor, axes: Tensor) -> Tensor:
