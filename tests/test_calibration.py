@@ -7,6 +7,7 @@ from experiments import convergence, coverage, real_checks
 from experiments.datasets import NO_ADDITIONS, peer_case, real
 from torchlsm.inference import hmc, langevin, plan
 from torchlsm.inference.density import Density
+from torchlsm.inference.diagnostics import widenings
 
 
 @pytest.fixture(scope="module")
@@ -157,6 +158,13 @@ def test_a_spent_budget_is_said_too(shipped_sampling):
     with pytest.warns(RuntimeWarning, match="effort"):
         fit = lsm.fit(lsm.simulate(30, 0)[0], calibrate=lsm.Calibration(effort=0.01))
     assert fit.diagnostics().loc["alpha", "ess"] < 400
+    fit.posterior.widening = {}
+    plain = fit.coefficients(), fit.distances()
+    fit.posterior.widening = widenings(fit.diagnostics().assign(ess=6, converged=False), "hmc", 1)
+    for before, after in zip(plain, (fit.coefficients(), fit.distances()), strict=True):
+        np.testing.assert_allclose(
+            after["upper"] - after["mean"], 1.4166 * (before["upper"] - before["mean"]), rtol=1e-3
+        )
 
 
 @pytest.mark.parametrize("calibrate", [True, False])

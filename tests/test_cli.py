@@ -232,6 +232,7 @@ def test_a_config_passes_on_only_what_was_given():
     assert config.read == {"ego_column": "from", "directed": False}
     assert config.fit_options() == {"dtype": torch.float32, "seed": 0, "terms": []}
     assert Config(fit={"posterior_draws": 200}).fit_options()["calibrate"].draws == 200
+    assert Config(fit={"effort": 2}).fit_options()["calibrate"].effort == 2
 
 
 def test_every_option_of_read_edges_has_a_flag():
@@ -249,7 +250,7 @@ def test_every_option_of_read_edges_has_a_flag():
         ("The source and target options", "The --source and --target options"),
         ("raise max_iterations before", "raise --max-iterations before"),
         ("again with restarts=30, and", "again with --restarts 30, and"),
-        ("help: calibrate=Calibration(draws=...).", "help: --posterior-draws 4000."),
+        ("fit.diagnostics(), calibrate=Calibration(effort=5).", "diagnostics.csv, --effort 5."),
         ("calls; use read_matrix.", "calls; add --matrix."),
         ("pass day_first=True or day_first=False, or", "pass --day-first or --no-day-first, or"),
         ("Skipped 'a count=3 b'; the time option", "Skipped 'a count=3 b'; the --time option"),

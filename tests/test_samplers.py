@@ -163,7 +163,7 @@ def test_an_interval_from_few_draws_is_widened_until_it_covers():
 
 def test_a_best_map_that_no_other_start_confirms_keeps_its_rivals():
     assert rivals(torch.tensor([-50.0, 0, -1, -40, -60]), gap=3).tolist() == [1, 2]
-    assert rivals(torch.tensor([-50.0, 0, -9, -40, -60]), gap=3).tolist() == [1, 2, 3]
+    assert rivals(torch.tensor([-50.0, 0, -9, -40, -60]), gap=3).tolist() == [1, 2, 3, 0]
     assert rivals(torch.tensor([torch.nan, 0]), gap=3).tolist() == [1]
 
 

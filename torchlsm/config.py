@@ -56,10 +56,11 @@ class Config:
     def fit_options(self, attributes: Attributes | None = None) -> dict[str, Any]:
         """The keywords for ``fit``. Without ``attributes``, they are read from their files."""
         options = dict(self.fit)
-        if (draws := options.pop("posterior_draws", None)) is not None:
+        draws, effort = options.pop("posterior_draws", None), options.pop("effort", None)
+        if (draws, effort) != (None, None):
             if options.get("calibrate") is False:
                 raise InputError("Posterior draws come from calibration, which is switched off.")
-            options["calibrate"] = Calibration(draws)
+            options["calibrate"] = Calibration(draws, effort=1 if effort is None else effort)
         if "dtype" in options:
             if options["dtype"] not in _DTYPES:
                 raise InputError(f"dtype must be float32 or float64, not {options['dtype']!r}.")
@@ -100,6 +101,6 @@ def _known_keys() -> dict[str, dict[str, Any]]:
         | {"dtype": str}
     )
     del fit["network"], fit["terms"]  # objects, which TOML cannot hold
-    fit["posterior_draws"] = int
+    fit |= {"posterior_draws": int, "effort": float}
     report = {"draws": int, "colour": str, "clusters": int}
     return {"read": READ_KEYS, "fit": fit, "terms": TERM_KEYS, "report": report}

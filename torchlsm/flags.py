@@ -18,7 +18,8 @@ _BARE = re.compile(r"\b(max_iterations|min_degree|filter_degree)\b(?! in \[|,)")
 _FUNCTIONS = {
     "use read_matrix": "add --matrix",
     "use read_edges": "leave out --matrix",
-    r"calibrate=Calibration\(draws=\.\.\.\)": "--posterior-draws 4000",
+    r"calibrate=Calibration\(effort=(\d+)\)": r"--effort \1",
+    r"fit\.diagnostics\(\)": "diagnostics.csv",
     r"use network\.filter_alters\((\d+)\) first": r"add --filter-degree \1",
 }
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torchlsm.data.network import EGO_BLOCK
-from torchlsm.inference.diagnostics import scale_names, widening
+from torchlsm.inference.diagnostics import DISTANCES, scale_names
 from torchlsm.inference.posterior import Posterior
 from torchlsm.limits import check_dense
 from torchlsm.model.block import Block
@@ -50,7 +50,9 @@ def coefficients(posterior: Posterior) -> pd.DataFrame:
     model = posterior.model
     if posterior.draws:
         values = _widened(
-            posterior, model.coefficients.labels, model.coefficients.of(posterior.draws)
+            posterior,
+            model.coefficients.labels,
+            summarise_draws(model.coefficients.of(posterior.draws)),
         )
     else:
         belief = posterior.belief()
@@ -67,19 +69,16 @@ def scales(posterior: Posterior) -> pd.DataFrame:
         drawn = posterior.draws.get(own, centre[own].expand(2))[:, None]
         undo = torch.exp if "log_" in own else torch.clone
         row = summarise_draws(undo(drawn))[0]
-        row[2:] = undo(torch.from_numpy(_widened(posterior, [name], drawn)[0, 2:]))
+        row[2:] = undo(torch.from_numpy(_widened(posterior, [name], summarise_draws(drawn))[0, 2:]))
         rows[name] = row if row[2] < row[3] else [row[0], *[np.nan] * 3]
     return pd.DataFrame.from_dict(rows, "index", columns=COLUMNS).rename_axis("scale")
 
 
-def _widened(posterior: Posterior, names: list[str], draws: Tensor) -> np.ndarray:
-    """``summarise_draws``, allowing for the error of a mean and spread from few effective draws."""
-    table, ess = summarise_draws(draws), posterior.diagnostics["ess"]
-    if posterior.method == "langevin":
-        factor = widening(ess[~ess.index.duplicated()].reindex(names).fillna(3).to_numpy())[:, None]
-        table[:, 1:2] *= factor
-        table[:, 2:] = table[:, :1] + factor * (table[:, 2:] - table[:, :1])
-    return table
+def _widened(posterior: Posterior, names: list[str], table: np.ndarray) -> np.ndarray:
+    """Rows of ``summarise_draws``, allowing for the error that few effective draws leave."""
+    factor = np.array([posterior.widening.get(name, 1.0) for name in names])[:, None]
+    mean, sd, interval = np.split(table, [1, 2], axis=1)
+    return np.hstack([mean, sd * factor, interval + (factor - 1) * (interval - mean)])
 
 
 def distances(posterior: Posterior, pairs: Any) -> pd.DataFrame:
@@ -92,7 +91,10 @@ def distances(posterior: Posterior, pairs: Any) -> pd.DataFrame:
         partners = state["z" if block is None else block.pairs.partner]
         return posterior.model.geometry.distance(state["z"][:, row], partners[:, column])
 
-    return _pair_table(posterior, pairs, distance, any_egos=True)
+    table = _pair_table(posterior, pairs, distance, any_egos=True)
+    if DISTANCES in posterior.widening:
+        table[:] = _widened(posterior, [DISTANCES], table.to_numpy()).clip(0)
+    return table
 
 
 def link_intervals(posterior: Posterior, pairs: Any) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from torchlsm.inference.convergence import by_hmc
 from torchlsm.inference.density import Density
+from torchlsm.inference.diagnostics import widenings
 from torchlsm.inference.gathering import complete_
 from torchlsm.inference.langevin import by_langevin
 from torchlsm.inference.plan import plan_calibration, threads_for
@@ -35,6 +36,7 @@ def calibrate_posterior(
         posterior = Posterior(model, plan.method, plan.integrated, divergences=drawn.divergences)
         posterior.draws = {name: value.contiguous() for name, value in draws.items()}
         posterior.n_chains, nodes = drawn.rounds.shape[1], drawn.nodes
+        posterior.widening = widenings(posterior.diagnostics, plan.method, drawn.distinct)
         del drawn, draws  # on a large network, each copy is hundreds of megabytes
         complete_(posterior, nodes)
     return posterior

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torchlsm.inference.diagnostics import DISTANCES, Standard, diagnose
+from torchlsm.inference.diagnostics import DISAGREEING, DISTANCES, Standard, diagnose
 from torchlsm.inference.hmc import MOST_LEAPS, Chains
 from torchlsm.inference.jumps import Jumps
 from torchlsm.inference.metric import curved_whitening, learned_whitening
@@ -23,7 +23,6 @@ _LATER_WINDOW, _LAST_TUNING = (12, 32), 6
 _LEAST_ROUNDS, _FIRST_ROUNDS, _MOST_DRAWS = 16, 64, 1600
 _ATTEMPTS = 0.15, 0.35  # shares of the budget by which chains that disagree are warmed up again
 _ROUGH_ERROR = 0.5  # the standard deviation of a rough grid's log density about the exact one
-_DISAGREEING = 1.25  # an R-hat from which chains are still on their way, or in different modes
 _HOPELESS = 3.0  # times the budget that the distances alone would need
 # The sampler stops a little past the standard, since other estimates of R-hat and ESS differ.
 _WITH_MARGIN = Standard(1.046, 430)
@@ -42,10 +41,10 @@ def by_hmc(stage: Stage, starts: Tensor) -> Drawn:
     for share in _ATTEMPTS:
         run.extend(_FIRST_ROUNDS, lambda share=share: sampler.spent < share)  # type: ignore[misc]
         r_hat = sampler.diagnose(run)["r_hat"]
-        if r_hat.max() <= _DISAGREEING or sampler.spent > 2 * _ATTEMPTS[-1]:
+        if r_hat.max() <= DISAGREEING or sampler.spent > 2 * _ATTEMPTS[-1]:
             break
         heights, error = run.heights()
-        is_settled = r_hat.drop(DISTANCES, errors="ignore").max() <= _DISAGREEING
+        is_settled = r_hat.drop(DISTANCES, errors="ignore").max() <= DISAGREEING
         if is_settled:  # and so in different modes
             sampler.keep(rivals(heights, MODE_GAP + 2 * error, sampler.origin))
         points = sampler.adapt(*_LATER_WINDOW, gap=math.inf, regrid=not is_settled)
@@ -128,7 +127,8 @@ class _Sampler:
 
     def drawn(self, run: "_Run") -> Drawn:
         order = run.heights()[0].argsort(descending=True)
-        return Drawn(run.rounds[:, order], self.nodes, run.divergences)
+        distinct = len(self.origin.unique()) / len(self.origin)
+        return Drawn(run.rounds[:, order], self.nodes, run.divergences, distinct)
 
     def _regrid(self, points: Tensor) -> None:
         """To the coarsest nodes whose log density is the exact one plus about a constant."""

@@ -12,6 +12,7 @@ from torchlsm.model.joint import JointModel
 from torchlsm.model.tensors import Values
 
 DISTANCES = "distances"
+DISAGREEING = 1.25  # an R-hat from which chains are still on their way, or in different modes
 _MOST_PAIRS = 1000
 _WORST_SHARE = 0.05  # of the distances, which may fall short
 _MOST_DIVERGENT = 0.05
@@ -84,6 +85,18 @@ def mixing(draws: Tensor, n_chains: int) -> np.ndarray:
     ess = len(draws) / time.clamp(min=1 / np.log10(len(draws)))
     moves = (split != split[:1]).any(0).any(0)
     return torch.stack([r_hat.where(moves, torch.inf), ess.where(moves, 0)], 1).numpy()
+
+
+def widenings(table: pd.DataFrame, method: str, distinct: float) -> dict[str, float]:
+    """For each row that has not converged, and for Langevin's few draws of any scalar.
+
+    Chains that disagree are only as independent as their starts, of which a share is ``distinct``.
+    """
+    ess = table["ess"] * np.where(table["r_hat"] > DISAGREEING, distinct, 1)
+    is_short = ~table["converged"] | ((table.index != DISTANCES) & (method == "langevin"))
+    return dict(
+        zip(table.index[is_short], widening(ess[is_short].to_numpy()).tolist(), strict=True)
+    )
 
 
 def widening(ess: np.ndarray) -> np.ndarray:

@@ -48,6 +48,7 @@ class Posterior:
     alter_draw_numbers: Tensor | None = None
     nodes: dict[str, Any] | None = None
     divergences: int = 0  # among the trajectories that led to the draws
+    widening: dict[str, float] = field(default_factory=dict)  # of intervals, by diagnostics' row
 
     @cached_property
     def diagnostics(self) -> pd.DataFrame:

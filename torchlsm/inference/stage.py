@@ -21,7 +21,7 @@ from torchlsm.model.terms import ALTER_ACTIVITY_SCALE
 MODE_GAP = 3.0  # in log density, within which a mode carries weight
 CLIMBS = (1.0, 15), (0.3, 40)  # each one's tolerance and passes
 _LEAST_LOG_SCALE = -1.5
-_RIVALS = 3  # starts that go on if no second one confirms the best
+_LEAST_RIVALS = 4  # starts that go on if no second one confirms the best
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class Drawn:
     rounds: Tensor  # (rounds, chains, size), with the best chain first
     nodes: Quadrature | None
     divergences: int = 0
+    distinct: float = 1.0  # the share of the chains that descend from different starts
 
 
 @dataclass
@@ -117,16 +118,18 @@ def released(values: Values) -> Values:
     return values | {ALTER_ACTIVITY_SCALE: values["z"].new_zeros(len(values["z"]))}
 
 
-def rivals(heights: Tensor, gap: float, origin: Tensor | None = None, least: int = 1) -> Tensor:
+def rivals(heights: Tensor, gap: float, origin: Tensor | None = None) -> Tensor:
     """Of the rows with these log densities, those within ``gap`` of the best few, in order.
 
-    If they all have one ``origin``, other starts may well find other maps, so its rivals stay.
+    Unless a row of another ``origin`` comes close to the best, other starts may well find other
+    maps, so the better half of the origins stay.
     """
     heights, order = heights.nan_to_num(-torch.inf, -torch.inf, -torch.inf).sort(descending=True)
     origins = (order if origin is None else origin[order]).tolist()
     level = heights[0 if origin is None else (len(heights) - 1) // 6]  # the very best was lucky
-    close = int((heights >= level - gap).sum())
-    if len(set(origins[:close])) == 1:
-        last = list(dict.fromkeys(origins))[:_RIVALS][-1]
+    close, confirming = (int((heights >= one).sum()) for one in (level - gap, heights[0] - gap / 2))
+    if len(set(origins[:confirming])) == 1:
+        distinct = list(dict.fromkeys(origins))
+        last = distinct[: max(_LEAST_RIVALS, len(distinct) // 2)][-1]
         close = min(max(close, origins.index(last) + 1), int(heights.isfinite().sum()))
-    return order[: max(close, least)]
+    return order[: max(close, 1)]

@@ -48,6 +48,7 @@ TABLES: dict[str, Callable[[Contents], pd.DataFrame | None]] = {
     "distances": lambda c: c.fit.distances() if _has_pair_tables(c) else None,
     "link_probabilities": _link_probabilities,
     "goodness_of_fit": lambda c: c.goodness,
+    "diagnostics": lambda c: None if (table := c.fit.diagnostics()).empty else table,
     "restarts": lambda c: c.fit.restarts(),
     "trace": lambda c: pd.DataFrame({"elbo": c.fit.trace}).rename_axis("iteration"),
 }
