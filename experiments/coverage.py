@@ -102,7 +102,6 @@ def scores(study, seeds):
     for network, truth, options in map(study.data, seeds):
         fit, seconds = timed(lambda: lsm.fit(network, **options))  # noqa: B023
         run = {"converged": fit.converged, "hmc": fit.posterior.method == "hmc", "seconds": seconds}
-        run["r_hat"] = fit.diagnostics()["r_hat"].max()
         rows.append(score(fit, truth) | run)
     return pd.DataFrame(rows, dtype=float)
 

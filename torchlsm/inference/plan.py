@@ -36,7 +36,7 @@ _FLOAT32_EVENTS = 100_000  # past this many, its rounding shows in the Metropoli
 _ONE_THREAD_PAIRS = 100_000
 # Rough costs in units of one pair of a tile, from experiments/pair_sums.py.
 _MESH_TAP, _MESH_CELL, _MESH_LAYERS, _SAMPLED_PAIR = 4, 30, 45, 15
-_TIE, _COORDINATE = 5, 15
+_TIE, _COORDINATE, _OWN_PARAMETERS = 5, 15, 3
 # Sampling gives up the safeguarded ascent and needs more iterations, so it must win by this much.
 _SAMPLING_PENALTY = 20
 
@@ -151,6 +151,7 @@ def gradient_cost(
         own = costs["mesh" if block.sums.name == "mesh" else "tiles"] + _TIE * pairs.row.numel()
         total += own * (1 if type(block.geometry) is Squared else 2)
     total += _ego_nodes(model, nodes) * (4 + len(nodes.activities) / 2) if nodes else 0
+    total *= _OWN_PARAMETERS if model.family.parameters else 1
     return total + _COORDINATE * _size(model, integral)
 
 
