@@ -9,6 +9,11 @@ from tests.networks import planted_groups
 from torchlsm.inference import convergence, diagnostics, plan
 
 
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):  # its workers already have a core each
+        os.environ["OMP_NUM_THREADS"] = "1"
+
+
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where the model's tests run, such as cuda")
 

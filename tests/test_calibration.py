@@ -233,3 +233,18 @@ def test_log_loss_matches_the_best_peer(data_dir):
     pairs = test[["source", "target"]]
     chances = lsm.fit(network.hide(pairs)).link_probabilities(pairs).to_numpy()
     assert -np.log(np.where(test["tie"], chances, 1 - chances)).mean() <= 0.344 + 0.003
+
+
+def test_selection_leaves_frozen_parameters_and_a_subclasss_bound_in_force():
+    class Shrunk(lsm.LatentSpaceModel):
+        def elbo(self):
+            return super().elbo() - 1e4 * self.z.mean.square().sum()
+
+    network = lsm.simulate(10, 200)[0]
+    shrunk = lsm.fit(Shrunk(network, min_degree=1))
+    assert shrunk.positions().abs().max(axis=None) < 0.05
+    model = lsm.LatentSpaceModel(network, min_degree=1)
+    model.z.requires_grad_(False)
+    frozen = lsm.fit(model, calibrate=False)
+    np.testing.assert_array_equal(frozen.positions(), model.z.mean)
+    assert frozen.coefficients().loc["beta", "mean"] < frozen.model.beta.mean - 0.1

@@ -131,7 +131,7 @@ def link_table(posterior: Posterior) -> pd.DataFrame:
         math.prod(pairs.shape), "The table of link probabilities", "pass the pairs that you need"
     )
     total, n = posterior.model.like.new_zeros(pairs.shape), 0
-    for values in posterior.averaged(alters=not pairs.within):
+    for values in posterior.averaged(not pairs.within, math.prod(pairs.shape)):
         n, eta = n + len(values["z"]), block.predictor(values)
         for strip, tile in eta.tiles(masked=False):
             total[: tile.shape[-2], strip] += eta.probability(tile).sum(0)

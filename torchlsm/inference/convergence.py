@@ -122,8 +122,7 @@ class _Sampler:
 
     def diagnose(self, run: "_Run") -> pd.DataFrame:
         draws = self.density.values(run.rounds.flatten(0, 1))
-        table = diagnose(self.density.model, draws, len(self.origin), _WITH_MARGIN)
-        return table
+        return diagnose(self.density.model, draws, len(self.origin), _WITH_MARGIN)
 
     def drawn(self, run: "_Run") -> Drawn:
         order = run.heights()[0].argsort(descending=True)

@@ -89,7 +89,9 @@ def mixing(draws: Tensor, n_chains: int) -> np.ndarray:
     time = 2 * pairs.clamp(min=0).cummin(0).values.sum(0) - 1
     ess = len(draws) / time.clamp(min=1 / np.log10(len(draws)))
     moves = (split != split[:1]).any(0).any(0)
-    return torch.stack([r_hat.where(moves, torch.inf), ess.where(moves, 0)], 1).numpy()
+    return torch.stack(
+        [r_hat.where(moves & (r_hat > 0), torch.inf), ess.where(moves, 0)], 1
+    ).numpy()
 
 
 def widenings(table: pd.DataFrame, method: str, distinct: float) -> dict[str, float]:

@@ -32,12 +32,13 @@ def complete_(posterior: Posterior, nodes: Quadrature | None) -> None:
         centre = aligned[shown].mean(0)
         gaps = (aligned - centre).square_().sum((1, 2))
         shown = gaps <= _SAME_MODE * gaps.quantile(0.25)
-    # Turned like the variational map, and placed where the draws lie against the prior's centre.
-    turn = procrustes(centre, guide, symmetries[0])[0]
-    shift = shift - shift[shown].mean(0)
-    rotation, shift = rotation @ turn, shift @ turn
+    # Turned like the variational map, and placed where the draws lie against a fixed prior.
+    turn, move = procrustes(centre, guide, *symmetries)
+    if not model.prior.unknowns(1):
+        move = -shift[shown].mean(0) @ turn
+    rotation, shift = rotation @ turn, shift @ turn + move
     clouds = {"z": torch.baddbmm(shift, egos, rotation, out=aligned)}
-    state = {name: value[shown].mean(0) for name, value in draws.items() if name not in "zw"}
+    state = {name: value[shown].mean(0) for name, value in draws.items() if name not in ("z", "w")}
     if "w" in draws:
         clouds["w"] = draws["w"] @ rotation + shift
         step = posterior.n_chains * max(1, len(egos) // _ALTER_DRAWS_KEPT)
@@ -46,9 +47,8 @@ def complete_(posterior: Posterior, nodes: Quadrature | None) -> None:
         posterior.alter_draws = {name: draws.pop(name)[numbers] for name in model.per_alter}
     for name, cloud in clouds.items():
         state[name] = cloud[shown].mean(0)
-        posterior.covariances[name] = _covariances(cloud, state[name], posterior.n_chains).to(
-            model.like
-        )
+        covariances = _covariances(cloud, state[name], posterior.n_chains)
+        posterior.covariances[name] = covariances.to(model.like)
     # A prior's own unknowns are in the map's frame, which is that of the variational fit.
     state |= {name: model.belief()[name] for name in model.prior.unknowns(1)}
     posterior.state = {name: value.to(model.like) for name, value in state.items()}

@@ -19,6 +19,7 @@ from torchlsm.model.tensors import Values, as_batch, means
 
 _MOST_DRAWN_EGOS = 2000
 _ALTER_SUMMARY_DRAWS = 200
+_LEAST_DRAWS, _MOST_CELLS, _CELLS_PER_ALTER = 40, 500_000_000, 100
 
 
 @dataclass(eq=False)
@@ -82,15 +83,20 @@ class Posterior:
         # On a large network, normal numbers cost a quarter as much in float32.
         return draws(belief, n, generator, torch.float32 if self.method == "local" else None)
 
-    def summary_states(self, alters: bool) -> Iterator[Values]:
-        """The draws behind every reported average and interval; the same on each call."""
+    def summary_states(self, alters: bool, cells: int = 1) -> Iterator[Values]:
+        """The draws behind every reported average and interval; the same on each call.
+
+        There are fewer if each must fill very many ``cells``, or place very many alters.
+        """
         n = 400 if self._n_nodes(alters) < 20_000 else 100
         if self.draws:
             n = len(self.draws["z"])
             n = min(n, _ALTER_SUMMARY_DRAWS) if alters else n
+            cells = max(cells, _CELLS_PER_ALTER * len(self.model.network.alters) * alters)
+            n = min(n, max(_LEAST_DRAWS, _MOST_CELLS // cells))
         return self.states(n, self.model.generator(0), alters)
 
-    def averaged(self, alters: bool) -> Iterator[Values]:
+    def averaged(self, alters: bool, cells: int = 1) -> Iterator[Values]:
         """The batches of states, or one belief, over which a tie's probability is averaged."""
         model, is_guide = self.model, self.method == "variational"
         is_local = self.method == "local"
@@ -101,7 +107,7 @@ class Posterior:
         is_large = is_local or (is_guide and len(model.network.egos) > _MOST_DRAWN_EGOS)
         if is_large and model.has_jensen_bound:
             return iter([as_batch(self.belief() if is_guide else model.belief())])
-        return self.summary_states(alters)
+        return self.summary_states(alters, cells)
 
     def _n_nodes(self, alters: bool) -> int:
         return len(self.model.network.labels if alters else self.model.network.egos)

@@ -22,9 +22,13 @@ _TOLERANCE_PER_NODE = 1e-5
 
 def selected_posterior(model: JointModel, tick: Tick) -> Posterior:
     """The guide, moved to where it would be had the bound allowed for selection."""
-    if integrates(model):
+    if model.redefines_density:  # its ELBO is estimated from `log_joint`, selection and all
+        return Posterior(model)
+    parameters = (part for latent in model.latents.values() for part in latent.parameters())
+    is_free = model.encoder is None and all(part.requires_grad for part in parameters)
+    if is_free and model.is_stock and integrates(model):
         return _at_integrated_mode(model, tick)
-    return Posterior(model, state=_with_term(model, tick))
+    return Posterior(model, state=_with_term(model, is_free, tick))
 
 
 def _at_integrated_mode(model: JointModel, tick: Tick) -> Posterior:
@@ -48,12 +52,13 @@ def _at_integrated_mode(model: JointModel, tick: Tick) -> Posterior:
     return Posterior(model, state=state, covariances={"w": covariances.to(model.like)})
 
 
-def _with_term(model: JointModel, tick: Tick) -> Values:
+def _with_term(model: JointModel, is_free: bool, tick: Tick) -> Values:
     """Maximises the bound plus the selection term at its means. The bound's slack leaves β low."""
-    twin = copy.deepcopy(model)
-    twin = plan_search(twin.requires_grad_(False), "lbfgs", 1, False)[1]
-    for latent in twin.latents.values():
-        latent.requires_grad_(True)
+    twin = plan_search(copy.deepcopy(model), "lbfgs", 1, from_own_state=not is_free)[1]
+    for name, part in twin.named_parameters():  # a user's weights stay as they are
+        part.requires_grad_(part.requires_grad and name.startswith("latents."))
+    if not trainable(twin):
+        return {}
     selection = twin.selection()
     selection.exposure_class = FastExposure
 

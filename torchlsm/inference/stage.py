@@ -94,10 +94,10 @@ class Stage:
             values |= {name: values[name] @ rotation for name in "zw" if name in values}
         points = density.coordinates(values)[: self.plan.n_chains]
         # The bound can shrink a set of effects to nothing, from where a chain is slow to return.
-        for name in density.scaled.keys() - set("zw") if self.plan.method == "hmc" else ():
-            density.layout.unpack(points)[density.scaled[name].scale_name].clamp_(
-                min=_LEAST_LOG_SCALE
-            )
+        coordinates = density.layout.unpack(points)
+        for name, latent in density.scaled.items():
+            if self.plan.method == "hmc" and name not in ("z", "w"):
+                coordinates[latent.scale_name].clamp_(min=_LEAST_LOG_SCALE)
         return points
 
     def _climbed(self, points: Tensor) -> Tensor:
