@@ -21,10 +21,10 @@ from torchlsm.inference.stage import Drawn, Stage, rivals
 _STABILITY = 1.0  # step × the highest frequency; the limit is 2
 _LARGEST_STEP = 0.6
 _LARGEST_KICK = 5.0  # to one coordinate's momentum; the clip tames a node that has grown stiffer
-_LARGEST_MOMENTUM = 5.0  # along a measured direction, where it should be standard normal
+_LARGEST_SWING = 4.0  # of the momentum along a measured direction; it should be standard normal
 _LEAST_CAUTION = 0.45  # of the step, after repeated instability
 _POWER_ITERATIONS = 6
-_WARM_UP = (1 / 9, 1.0), (2 / 9, 0.4)  # shares of the steps, and their frictions
+_WARM_UP = (1 / 9, 1.5), (2 / 9, 0.7)  # shares of the steps, and their frictions
 _FRICTION = 0.2
 _SAME_HEIGHT = 4.0  # standard deviations of the log density
 
@@ -37,9 +37,9 @@ def by_langevin(stage: Stage, starts: Tensor) -> Drawn:
     chains = [Langevin(target, one[None], measure, stage.generator, stage.tick) for one in starts]
     for chain in chains:
         unit = density.curvature.rsqrt()
-        for number, (share, friction) in enumerate(_WARM_UP):
+        for share, friction in _WARM_UP:
             chain.tune(unit)
-            squares = chain.run(round(share * steps / len(chains)), friction, number > 0)
+            squares = chain.run(round(share * steps / len(chains)), friction)
             unit = _rescaled(density, unit, squares)
     heights = torch.cat([target.value(chain.point) for chain in chains])
     chains = [chains[k] for k in rivals(heights, _SAME_HEIGHT * stage.spread)]
@@ -82,6 +82,7 @@ class Langevin:
         """Measure the whitening here, and take the longest step that is stable under it."""
         self.whitening = whitening = self.measure(self.point, unit, self.mean)
         self.momentum = direction = self._noise()
+        self._swing: Tensor | float = 0.0
         force = self.target.force(self.point)
         for _ in range(_POWER_ITERATIONS):
             direction = direction / (2 * direction.norm())
@@ -91,7 +92,7 @@ class Langevin:
         self.step = self._caution * min(stable, _LARGEST_STEP)
 
     @torch.no_grad()
-    def run(self, steps: int, friction: float, is_settled: bool = True) -> Tensor:
+    def run(self, steps: int, friction: float) -> Tensor:
         """Returns each coordinate's mean squared force, which estimates its curvature."""
         squares = torch.zeros_like(self.point)
         for _ in range(steps):
@@ -104,7 +105,7 @@ class Langevin:
             self.point = self.point.add(whitening.move(before + self.momentum), alpha=self.step / 2)
             self._steps += 1
             self.mean.lerp_(self.point, 2 / (self._steps + 2))
-            if is_settled and self._is_unstable():
+            if self._is_unstable():
                 self.upsets += 1
                 if self._caution > _LEAST_CAUTION:
                     self._caution *= 0.8
@@ -113,9 +114,15 @@ class Langevin:
         return squares / steps
 
     def _is_unstable(self) -> bool:
-        """Along a curved ridge, a direction that was measured as soft can turn stiff."""
-        basis = self.whitening.basis
-        return basis is not None and bool((self.momentum @ basis).abs().max() > _LARGEST_MOMENTUM)
+        """Along a curved ridge, a direction that was measured as soft can turn stiff. Its momentum
+        then flips at every step, unlike that of a chain which is still swinging into place."""
+        basis, before = self.whitening.basis, self._swing
+        self._swing = 0.0 if basis is None else self.momentum @ basis
+        return bool(
+            torch.as_tensor(
+                before * self._swing < -(_LARGEST_SWING**2), device=self.point.device
+            ).any()
+        )
 
     def _noise(self) -> Tensor:
         return torch.empty_like(self.point).normal_(generator=self.generator)

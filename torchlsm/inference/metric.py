@@ -1,5 +1,8 @@
 """Whitenings that suit the exact posterior: from its curvature, or from a sampler's own draws."""
 
+import math
+from itertools import chain, combinations_with_replacement
+
 import torch
 from torch import Tensor
 
@@ -9,6 +12,8 @@ from torchlsm.inference.density import Density
 _STEP = 0.3  # of the finite differences, in rough standard deviations
 _PRIOR_SHARE = 0.5  # less curvature than this share of the prior's is an artefact of a flat ridge
 _MOST_DENSE = 450  # coordinates, past which only the slowest and stiffest directions are learned
+_LEAST_BENDING = 300  # nodes
+_BENDS = {1: 4, 2: 2, 3: 1}  # the degree of a map's deformations, by its dimension
 _SLOW, _STIFF = 60, 30
 _SHRINKAGE = 0.2  # towards the diagonal, for each direction for each point
 
@@ -69,7 +74,7 @@ def _leading(rows: Tensor, k: int, generator: torch.Generator) -> Tensor:
 
 
 def _collective_directions(density: Density, point: Tensor) -> Tensor:
-    """The slow ones, as rows: every coefficient, and shifting or scaling a whole factor."""
+    """The slow ones, as rows: every coefficient, and shifting, scaling or bending a whole factor."""
     coordinates, directions = density.layout.unpack(point[0]), []
     zero = density.layout.unpack(torch.zeros_like(point[0]))
     units = density.log_units(coordinates)
@@ -77,7 +82,9 @@ def _collective_directions(density: Density, point: Tensor) -> Tensor:
         level = (-units[name]).exp() if name in units else torch.ones_like(value)
         if name in ("z", "w"):
             axes = torch.eye(value.shape[1], dtype=value.dtype, device=value.device)
-            moves = [value, *(axis * level for axis in axes)]
+            is_loose = len(value) >= _LEAST_BENDING and not density.model.alter_blocks
+            shapes = _polynomials(value / level, _BENDS.get(len(axes), 0) * is_loose)
+            moves = [value, *(axis * level * shape for axis in axes for shape in shapes)]
         elif name in units:
             moves = [value, level]
         else:
@@ -87,9 +94,16 @@ def _collective_directions(density: Density, point: Tensor) -> Tensor:
     return torch.cat(directions)
 
 
+def _polynomials(points: Tensor, degree: int) -> list[Tensor]:
+    """Every monomial up to that degree, each (n, 1). A large sparse map bends most easily so."""
+    axes = (points / points.square().mean().sqrt()).clamp(-2.5, 2.5).split(1, 1)
+    powers = (combinations_with_replacement(axes, k) for k in range(degree + 1))
+    return [math.prod(factors, start=torch.ones_like(axes[0])) for factors in chain(*powers)]
+
+
 def _orthonormal(directions: Tensor) -> Tensor:
     """A basis (size, k) of the span of these rows."""
     rows = torch.nn.functional.normalize(directions.nan_to_num(0, 0, 0))
-    squares, mixes = torch.linalg.eigh(rows.double() @ rows.double().mT)
-    kept = squares > 1e-4
+    squares, mixes = torch.linalg.eigh((rows @ rows.mT).double())
+    kept = squares > 1e-3
     return rows.mT @ (mixes[:, kept] * squares[kept].rsqrt()).to(rows)
