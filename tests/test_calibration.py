@@ -147,7 +147,7 @@ def test_chains_that_do_not_move_are_the_first_thing_said(route, monkeypatch):
         fit = lsm.fit(lsm.simulate(12, 0)[0], restarts=2, calibrate=lsm.Calibration(effort=0.02))
     assert fit.search.converged
     assert not fit.converged
-    assert not fit.diagnostics()["converged"].any()
+    assert not fit.diagnostics().loc[["alpha", "distances"], "converged"].any()
     first = fit.summary().splitlines()[0]
     assert first.startswith("Caution")
     assert "intervals of alpha" in first

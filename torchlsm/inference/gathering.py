@@ -64,15 +64,25 @@ def _covariances(draws: Tensor, centre: Tensor, n_chains: int) -> Tensor:
     Hotelling's factor for a new draw after only so many independent ones."""
     dim, parts = centre.shape[1], []
     floor = _LEAST_VARIANCE * torch.eye(dim, dtype=torch.float64, device=centre.device)
-    n = np.maximum(np.arange(len(draws) + 1), 5 * dim)
+    n = np.maximum(np.arange(len(draws) + 1), 2 * dim + 2)
     hotelling = (n * n - 1) * dim / (n * (n - dim)) * fdtri(dim, n - dim, 0.95) / chdtri(dim, 0.05)
     for own in (draws - centre).transpose(0, 1).split(2**21 // len(draws) + 1):
         covariances = (own := own.double()).mT @ own / len(draws) + floor
         squared = (own @ covariances.inverse() * own).sum(-1)
         needed = squared.kthvalue(len(draws) * 95 // 100 + 1).values / chdtri(dim, 0.05)
-        runs = own.unflatten(1, (-1, n_chains)).tensor_split(-(-_SEGMENTS // n_chains), 1)
-        means = torch.cat([run.mean(1) for run in runs], 1)
-        worth = means.shape[1] * own.var(1).sum(-1) / means.var(1).sum(-1)
-        factor = floor.new_tensor(hotelling)[worth.nan_to_num().clamp(max=len(draws)).long()]
+        worth = _effective_draws(own.unflatten(1, (-1, n_chains))).nan_to_num()
+        factor = floor.new_tensor(hotelling)[worth.clamp(0, len(draws)).long()]
         parts.append(covariances * (needed.clamp(min=1) * factor)[:, None, None])
     return torch.cat(parts)
+
+
+def _effective_draws(draws: Tensor) -> Tensor:
+    """For each node of (nodes, rounds, chains, D), by the means of segments of its chains."""
+    draws = draws - draws.mean((1, 2), keepdim=True)
+    runs = draws.tensor_split(-(-_SEGMENTS // draws.shape[2]), 1)
+    means = torch.stack([run.mean(1) for run in runs], 1)
+    between = means.square().mean((1, 2, 3))
+    worth = (means.shape[1:3].numel() - 1) * draws.square().mean((1, 2, 3)) / between
+    # A slow node's segments are not independent either.
+    lasting = ((means[:, 1:] * means[:, :-1]).mean((1, 2, 3)) / between).nan_to_num().clamp(0, 1)
+    return worth * (1 - lasting) / (1 + lasting)

@@ -20,7 +20,7 @@ from torchlsm.inference.stage import Drawn, Stage, rivals
 
 _STABILITY = 1.0  # step × the highest frequency; the limit is 2
 _LARGEST_STEP = 0.6
-_LARGEST_KICK = 5.0  # to one coordinate's momentum; the clip tames a node that has grown stiffer
+_LARGEST_KICK = 10.0  # to one coordinate's momentum; the clip tames a node grown stiffer
 _LARGEST_SWING = 4.0  # of the momentum along a measured direction; it should be standard normal
 _LEAST_CAUTION = 0.45  # of the step, after repeated instability
 _POWER_ITERATIONS = 6

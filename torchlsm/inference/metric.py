@@ -74,7 +74,7 @@ def _leading(rows: Tensor, k: int, generator: torch.Generator) -> Tensor:
 
 
 def _collective_directions(density: Density, point: Tensor) -> Tensor:
-    """The slow ones, as rows: every coefficient, and shifting, scaling or bending a whole factor."""
+    """The slow ones, as rows: each coefficient, and shifting, scaling or bending a factor."""
     coordinates, directions = density.layout.unpack(point[0]), []
     zero = density.layout.unpack(torch.zeros_like(point[0]))
     units = density.log_units(coordinates)
