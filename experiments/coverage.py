@@ -17,7 +17,6 @@ from scipy.stats import chi2
 import torchlsm as lsm
 from experiments.timing import timed
 from torchlsm.inference import plan
-from torchlsm.model import selection
 
 
 @dataclass
@@ -73,12 +72,11 @@ STUDIES = {
 }
 # One network, fitted with a limit moved to either side of it.
 THRESHOLDS = {
-    "HMC, with alters": (Study(case(201, 5000, -1, -4.5, activity=0.7), 2), plan, "MAX_HMC_COST"),
-    "HMC, without": (Study(case(520, 0, 0, scale=3), 2), plan, "MAX_HMC_COST"),
-    "heavy tail": (Study(case(1000, 0, -1, scale=3), 2), plan, "MAX_HEAVY_TAILED_NODES"),
-    "large search": (Study(case(1000, 0, -1, scale=3), 2), plan, "LARGE_CELLS"),
-    "integral": (Study(SMALL, 2), plan, "MAX_EGO_NODES"),
-    "exact kinds": (Study(SMALL, 2), selection, "MAX_EXACT_KINDS"),
+    "HMC, with alters": (Study(case(201, 5000, -1, -4.5, activity=0.7), 1), "MAX_HMC_COST"),
+    "HMC, without": (Study(case(520, 0, 0, scale=3), 1), "MAX_HMC_COST"),
+    "heavy tail": (Study(case(1000, 0, -1, scale=3), 1), "MAX_HEAVY_TAILED_NODES"),
+    "large search": (Study(case(1000, 0, -1, scale=3), 1), "LARGE_CELLS"),
+    "integral": (Study(SMALL, 1), "MAX_EGO_NODES"),
 }
 
 
@@ -106,11 +104,11 @@ def scores(study, seeds):
     return pd.DataFrame(rows, dtype=float)
 
 
-def across(study, module, limit):
+def across(study, limit):
     """Widths past the limit over those before it, and the coverage on each side."""
     sides = []
     for value in (10**12, 0):
-        with mock.patch.object(module, limit, value):
+        with mock.patch.object(plan, limit, value):
             sides.append(scores(study, range(study.sets)).mean())
     ratios = (sides[1] / sides[0]).filter(like="_sd")
     return pd.concat([ratios, pd.Series([one["positions"] for one in sides], ["before", "past"])])

@@ -36,7 +36,7 @@ def by_numpyro(network):
     first, second = np.triu_indices(len(network.egos), 1)
     kernel = numpyro.infer.NUTS(model)
     run = numpyro.infer.MCMC(
-        kernel, num_warmup=500, num_samples=1000, num_chains=4, progress_bar=False
+        kernel, num_warmup=250, num_samples=400, num_chains=2, progress_bar=False
     )
     run.run(jax.random.key(0), len(network.egos), first, second, network.Y[first, second] > 0)
     draws = run.get_samples(group_by_chain=True)

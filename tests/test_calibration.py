@@ -128,11 +128,11 @@ def test_every_route_obeys_selection_and_covers(method, tmp_path):
     assert loaded.sample()[0].n_ego_ties == pytest.approx(network.n_ego_ties, rel=0.5)
 
 
-def test_widths_do_not_jump_past_the_reach_of_hmc():
+def test_widths_do_not_jump_past_the_reach_of_hmc(shipped_sampling):
     study = coverage.Study(
         coverage.case(150, 0, 0, scale=2), 1, {"restarts": 2, "geometry": "squared"}
     )
-    ratios = coverage.across(study, plan, "MAX_HMC_COST")
+    ratios = coverage.across(study, "MAX_HMC_COST")
     assert ratios["positions_sd"] == pytest.approx(1, abs=0.15)
     assert ratios["alpha_sd"] == pytest.approx(1, abs=0.4)
     assert ratios["past"] >= 0.9
