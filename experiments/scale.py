@@ -13,6 +13,7 @@ from scipy.spatial import procrustes
 from sklearn.metrics import roc_auc_score
 
 import torchlsm as lsm
+from experiments.coverage import score
 from experiments.datasets import data_path
 from experiments.timing import peak_gigabytes
 
@@ -28,13 +29,14 @@ def sparse_network(n, seed=0, **options):
     return lsm.simulate(n, 0, seed, alpha=alpha, prior_scale=SPREAD, **options)
 
 
-def simulated(n, device):
+def simulated(n, device, calibrate=True):
     network, truth = sparse_network(n)
     start = time.perf_counter()
-    fit = lsm.fit(network, restarts=1, activity=False, device=device)
+    fit = lsm.fit(network, restarts=1, activity=False, calibrate=calibrate, device=device)
     seconds, tied = time.perf_counter() - start, network.Y.sum(axis=1) > 0
-    score = correlation(truth.positions[tied], fit.positions()[tied])
-    return fit, seconds, f"correlation {score:.3f}"
+    match, covered = correlation(truth.positions[tied], fit.positions()[tied]), score(fit, truth)
+    alpha = f"alpha off by {covered['alpha_error']:.4f} with sd {covered['alpha_sd']:.4f}"
+    return fit, seconds, f"correlation {match:.3f}, {covered['positions']:.1%} covered, {alpha}"
 
 
 def split(name, device):
@@ -64,11 +66,12 @@ def investigation(device):
         fit = lsm.fit(lsm.read_edges(calls, egos=egos), device=device)
         fit.save(Path(folder) / "fit.lsm")
         seconds = time.perf_counter() - start
-    score, beta = (
+    covered = score(fit, truth)["positions"]
+    match, beta = (
         correlation(truth.positions, fit.positions()),
         fit.coefficients().loc["beta", "mean"],
     )
-    return fit, seconds, f"correlation {score:.3f}, beta {beta:.2f} (truth -5.5)"
+    return fit, seconds, f"correlation {match:.3f}, {covered:.1%} covered, beta {beta:.3f} for -5.5"
 
 
 CASES = {
@@ -77,6 +80,7 @@ CASES = {
     "1e4": lambda device: simulated(10**4, device),
     "1e5": lambda device: simulated(10**5, device),
     "1e6": lambda device: simulated(10**6, device),
+    "1e6-quick": lambda device: simulated(10**6, device, calibrate=False),
     "investigation": investigation,
 }
 

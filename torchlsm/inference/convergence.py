@@ -21,8 +21,9 @@ from torchlsm.model.quadrature import Quadrature
 _WINDOWS = (8, 8), (10, 10), (14, 20)  # of the warm-up: rounds, and the most leaps
 _LATER_WINDOW, _LAST_TUNING = (12, 32), 6
 _LEAST_ROUNDS, _FIRST_ROUNDS, _MOST_DRAWS = 16, 64, 1600
-_ATTEMPTS = 0.15, 0.35  # shares of the budget by which chains that disagree are warmed up again
-_ROUGH_ERROR = 0.5  # the standard deviation of a rough grid's log density about the exact one
+_ATTEMPTS = 0.25, 0.5  # shares of the budget by which chains that disagree are warmed up again
+_LAST_WARM_UP = 0.6  # the share after which none is
+_ROUGH_ERROR = 0.35  # the standard deviation of a rough grid's log density about the exact one
 _HOPELESS = 3.0  # times the budget that the distances alone would need
 # The sampler stops a little past the standard, since other estimates of R-hat and ESS differ.
 _WITH_MARGIN = Standard(1.046, 430)
@@ -41,7 +42,7 @@ def by_hmc(stage: Stage, starts: Tensor) -> Drawn:
     for share in _ATTEMPTS:
         run.extend(_FIRST_ROUNDS, lambda share=share: sampler.spent < share)  # type: ignore[misc]
         r_hat = sampler.diagnose(run)["r_hat"]
-        if r_hat.max() <= DISAGREEING or sampler.spent > 2 * _ATTEMPTS[-1]:
+        if r_hat.max() <= DISAGREEING or sampler.spent > _LAST_WARM_UP:
             break
         heights, error = run.heights()
         is_settled = r_hat.drop(DISTANCES, errors="ignore").max() <= DISAGREEING
