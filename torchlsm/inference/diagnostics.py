@@ -37,7 +37,8 @@ def diagnose_posterior(
     model: JointModel, method: str, draws: Values, n_chains: int, divergences: int
 ) -> pd.DataFrame:
     if method not in STANDARDS:
-        return pd.DataFrame(columns=["r_hat", "ess", "divergences", "converged"], dtype=float)
+        columns = ["r_hat", "ess", "divergences", "converged"]
+        return pd.DataFrame(columns=columns, dtype=float).rename_axis("quantity")
     return diagnose(model, draws, n_chains, STANDARDS[method], divergences)
 
 

@@ -48,7 +48,7 @@ TABLES: dict[str, Callable[[Contents], pd.DataFrame | None]] = {
     "distances": lambda c: c.fit.distances() if _has_pair_tables(c) else None,
     "link_probabilities": _link_probabilities,
     "goodness_of_fit": lambda c: c.goodness,
-    "diagnostics": lambda c: None if (table := c.fit.diagnostics()).empty else table,
+    "diagnostics": lambda c: c.fit.diagnostics(),
     "restarts": lambda c: c.fit.restarts(),
     "trace": lambda c: pd.DataFrame({"elbo": c.fit.trace}).rename_axis("iteration"),
 }
