@@ -39,6 +39,7 @@ _FLOAT32_DEGREE, _LOW_DEGREE = 4, 32
 _TINY = 1e-300
 _MOST_KEPT_CELLS = 2**26  # for autograd; past this it recomputes them
 _LATTICE_SPACING = 0.06
+_HELD_OUT_PAIR = 30  # its cost, in pairs of a tile
 
 
 def can_integrate(model: JointModel) -> bool:
@@ -76,7 +77,8 @@ class AlterIntegral:
         exact = slots.size * n * (2 + n ** (self.model.options.dim - 1) / 20)
         on_lattice = 4 * len(slots.degrees) * _lattice_size(nodes) ** 2 + 15 * slots.size
         has_choice = rough and self.model.options.dim == 2
-        return nodes.shifts * (min(exact, on_lattice) if has_choice else exact)
+        own = min(exact, on_lattice) if has_choice else exact
+        return nodes.shifts * (own + _HELD_OUT_PAIR * len(self.held_out))
 
     def log_likelihood(self, nodes: Quadrature, values: Values, rough: bool = False) -> Tensor:
         """log p(X | egos, seen), without the terms that depend on the counts alone.
