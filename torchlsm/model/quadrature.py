@@ -13,6 +13,7 @@ _SOBOL_NODES = 1024
 _TAIL = 4.5  # standard deviations of the prior that are covered
 _ACTIVITY_TAIL = 3.7
 _ACTIVITY_SPACING = 0.9
+_WIDEST_ACTIVITY = 20.0  # either side of the middle node; the fast sum over egos saturates there
 _COARSEST_SPACING = 0.5  # resolves the bell of a single tie
 _FINEST_SPACING = {1: 0.1, 2: 0.3, 3: 0.55}
 _MOST_STEPS = {1: 400, 2: 64, 3: 20}  # from the centre to the edge; a wider map gets coarser cells
@@ -49,6 +50,7 @@ def activity_nodes(
     step = min(1.0, spacing / scale) / density
     # Active alters are the ones that get seen, so the upper tail matters more.
     tilt = min(scale, 2) / 2 * selected
+    reach = min(reach, max(1, _WIDEST_ACTIVITY / (scale * _ACTIVITY_TAIL)))
     low = round((tilt - _ACTIVITY_TAIL) * reach / step)
     high = round((tilt + _ACTIVITY_TAIL) * max(reach, 1) / step)
     return step * torch.arange(low, high + 1, dtype=torch.float64, device="cpu")
