@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torchlsm.data.network import EGO_BLOCK
-from torchlsm.inference.diagnostics import DISTANCES, scale_names
+from torchlsm.inference.diagnostics import DISTANCES, NORMAL_95, scale_names
 from torchlsm.inference.posterior import Posterior
 from torchlsm.limits import check_dense
 from torchlsm.model.block import Block
@@ -19,7 +19,6 @@ from torchlsm.model.geometries import Radial
 from torchlsm.model.tensors import Values, as_batch
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
-_NORMAL_95 = 1.959964
 _MANY_DRAWS = 100
 _NUMBERS_AT_ONCE = 2**22
 _PAIRS_AT_ONCE = 2**16  # whose values in every draw are held together
@@ -57,7 +56,7 @@ def coefficients(posterior: Posterior) -> pd.DataFrame:
     else:
         belief = posterior.belief()
         mean, sd = model.coefficients.of(belief), model.coefficients.of(belief, True).sqrt()
-        table = torch.stack([mean, sd, mean - _NORMAL_95 * sd, mean + _NORMAL_95 * sd], 1)
+        table = torch.stack([mean, sd, mean - NORMAL_95 * sd, mean + NORMAL_95 * sd], 1)
         values = table.cpu().numpy()
     return pd.DataFrame(values, pd.Index(model.coefficients.labels, name="term"), COLUMNS)
 

@@ -82,12 +82,10 @@ class Whitening:
         """A gradient in x as a gradient in u."""
         return self._stretched(self.unit * gradient)
 
-    def undo(self, rows: Tensor, transposed: bool = False) -> Tensor:
-        """The inverse of ``move``, or of ``pull`` if ``transposed``."""
-        inverse = Whitening(
-            1 / self.unit, self.basis, None if self.stretch is None else 1 / self.stretch
-        )
-        return inverse.move(rows) if transposed else inverse.pull(rows)
+    def undo(self, step: Tensor) -> Tensor:
+        """The inverse of ``move``."""
+        stretch = None if self.stretch is None else 1 / self.stretch
+        return Whitening(1 / self.unit, self.basis, stretch).pull(step)
 
     def variances(self) -> Tensor:
         """Of each coordinate of x."""

@@ -16,7 +16,7 @@ DISAGREEING = 1.25  # an R-hat from which chains are still on their way, or in d
 _MOST_PAIRS = 1000
 _WORST_SHARE = 0.05  # of the distances, which may fall short
 _MOST_DIVERGENT = 0.05
-_NORMAL_95 = 1.959964
+NORMAL_95 = 1.959964
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def widenings(table: pd.DataFrame, method: str, distinct: float) -> dict[str, fl
 def widening(ess: np.ndarray) -> np.ndarray:
     """Of a 95% interval whose centre and width are themselves estimated from so few draws."""
     ess = np.maximum(ess, 3)
-    return stdtrit(ess - 1, 0.975) * np.sqrt(1 + 1 / ess) / _NORMAL_95
+    return stdtrit(ess - 1, 0.975) * np.sqrt(1 + 1 / ess) / NORMAL_95
 
 
 def _distances(model: JointModel, egos: Tensor) -> Tensor:

@@ -110,8 +110,8 @@ class Chains:
         return acceptance.to(step)
 
     @torch.no_grad()
-    def jump(self, jumps: Jumps) -> Tensor:
-        """Shift each chain towards another mode. Returns which got there.
+    def jump(self, jumps: Jumps) -> None:
+        """Shift each chain towards another mode.
 
         A bare shift would seldom fit. So a trajectory runs while the density turns slowly into its
         shifted self, which keeps volume and can be run backwards like any other.
@@ -132,7 +132,6 @@ class Chains:
         self._move(accepted, point, value)
         self.gradient = force(self.point)
         self.evaluations += 2 * _JUMP_LEAPS + 2
-        return accepted
 
     def _accepts(self, gain: Tensor) -> tuple[Tensor, Tensor]:
         """The Metropolis step, and its chances."""
