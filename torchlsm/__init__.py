@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from torchlsm.model.covariates import PairCovariate as PairCovariate
     from torchlsm.model.families import Family as Family
     from torchlsm.model.geometries import Geometry as Geometry
+    from torchlsm.model.persistence import Persistence as Persistence
     from torchlsm.model.priors import Mixture as Mixture
     from torchlsm.model.priors import Prior as Prior
     from torchlsm.model.terms import Activity as Activity
@@ -51,6 +52,7 @@ _HOMES = {
     "Mixture": "model.priors",
     "NodeCovariate": "model.covariates",
     "PairCovariate": "model.covariates",
+    "Persistence": "model.persistence",
     "Prior": "model.priors",
     "SharedAlters": "model.contacts",
     "Slope": "model.terms",

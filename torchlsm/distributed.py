@@ -50,8 +50,10 @@ def is_first_process() -> bool:
 
 def digest(network: EgoNetwork, *parts: Any) -> str:
     """Of a network and any options. A module counts by its structure and its buffers."""
-    hashed = hashlib.sha256(repr((network.egos, network.alters, network.min_degree)).encode())
-    for ties in network.blocks.values():
+    named = network.egos, network.alters, network.min_degree, network.periods, network.layers
+    hashed = hashlib.sha256(repr(named).encode())
+    hashed.update(b"" if network.taps is None else network.taps.tobytes())
+    for ties in (ties for one in network.every_slice for ties in one.blocks.values()):
         for matrix in ties.matrices:
             for array in (matrix.data, matrix.indices, matrix.indptr):
                 hashed.update(array.astype(np.int64).tobytes())

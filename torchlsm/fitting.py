@@ -20,6 +20,7 @@ from torchlsm.inference.search import Searcher
 from torchlsm.model.contacts import AlterCount, SharedAlters
 from torchlsm.model.covariates import Covariate
 from torchlsm.model.joint import check_network
+from torchlsm.model.persistence import Persistence
 from torchlsm.model.precision import full_precision
 from torchlsm.model.terms import Activity, Slope, Term, as_terms
 from torchlsm.module import LatentSpaceModel
@@ -43,6 +44,7 @@ def fit(
     terms: Iterable[nn.Module] | None = None,
     activity: bool | None = None,
     ego_terms: bool | None = None,
+    persistence: bool | None = None,
     calibrate: bool | Calibration | None = None,
     min_degree: int | None = None,
     **options: Any,
@@ -65,6 +67,7 @@ def fit(
         activity: whether nodes get activity effects. On, except under the paper's preset.
         ego_terms: whether, with alters, the ego–ego block gets ``Slope()``, ``AlterCount()`` and
             ``SharedAlters()``. On, except under the paper's preset.
+        persistence: whether a network with periods gets ``Persistence()``.
         calibrate: whether the exact posterior follows the variational fit, or a
             :class:`Calibration` with its settings. On, except under the paper's preset, and for
             a subclass that changes ``elbo`` and not the density.
@@ -80,7 +83,7 @@ def fit(
     check_device(device or "cpu")
     check_seed(seed)
     given = {"dim": dim, "terms": terms, "activity": activity, "min_degree": min_degree}
-    given |= options | {"ego_terms": ego_terms}
+    given |= options | {"ego_terms": ego_terms, "persistence": persistence}
     given = {name: value for name, value in given.items() if value is not None}
     # The caller's modules are copied, so that no fit changes them or another fit.
     if not isinstance(network, LatentSpaceModel):
@@ -132,6 +135,9 @@ def _default_model(network: EgoNetwork, given: dict[str, Any]) -> LatentSpaceMod
         for term in (Slope(), AlterCount(optional=True), SharedAlters(optional=True)):
             if not any(_stands_for(own, term) for own in options["terms"]):
                 options["terms"].append(term)
+    remembers = _switch("persistence", options.pop("persistence", None), published)
+    if remembers and len(network.periods) > 1 and Persistence not in map(type, options["terms"]):
+        options["terms"].append(Persistence())
     has_activity = Activity in map(type, options["terms"])
     if _switch("activity", options.pop("activity", None), published) and not has_activity:
         options["terms"].insert(0, Activity())

@@ -6,6 +6,7 @@ from typing import Any
 
 from scipy import sparse
 
+from torchlsm.data.described import describe_slices
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.wording import examples
 from torchlsm.flags import as_flags
@@ -28,7 +29,7 @@ def inspect_files(files: Sequence[Path], config_path: Path | None, flags: Mappin
             f"Ties: {network.n_ego_ties:,} ego–ego and {network.n_alter_ties:,} ego–alter, {kind}",
         ],
         ["First ties, with their counts:", *(_first_ties(network) or ["  none"])],
-        list(map(as_flags, network.notes)),
+        [*map(as_flags, network.notes), *describe_slices(network)],
     ]
     return "\n\n".join(map("\n".join, sections))
 

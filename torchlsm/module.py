@@ -1,6 +1,6 @@
 """The latent space model as a PyTorch module."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from torch import Tensor, nn
@@ -26,7 +26,8 @@ class LatentSpaceModel(JointModel):
     Args:
         network: the data.
         dim: D, the number of latent dimensions.
-        family: ``"bernoulli"``, ``"poisson"``, ``"negative_binomial"`` or a :class:`Family`.
+        family: ``"bernoulli"``, ``"poisson"``, ``"negative_binomial"`` or a :class:`Family`; or
+            a dict of those by layer.
         terms: additions to η, such as ``Activity()``.
         geometry: ``"squared"``, ``"distance"``, ``"heavy_tailed"``, ``"dot"`` or a
             :class:`Geometry`.
@@ -44,6 +45,7 @@ class LatentSpaceModel(JointModel):
         variance: ``"shared"``, one covariance for all egos and one for all alters, or ``"node"``.
         pairs: how to sum over pairs: ``"tiles"`` (exact), ``"mesh"``, ``"sampled"`` (an unbiased
             estimate, new at each call), ``"auto"``, or ``"plain"`` for no fast path at all.
+        drift: whether each ego's position and activity change from period to period (True).
 
     Example::
 
@@ -55,7 +57,7 @@ class LatentSpaceModel(JointModel):
         self,
         network: EgoNetwork,
         dim: int = ModelOptions.dim,
-        family: str | Family = "bernoulli",
+        family: str | Family | Mapping[str, str | Family] = "bernoulli",
         terms: Iterable[nn.Module] = (),
         *,
         geometry: str | Geometry = "squared",

@@ -1,6 +1,7 @@
 """A fit as the content of an archive, in public terms; docs/format.md describes it."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -11,6 +12,7 @@ from scipy import sparse
 from torchlsm.analysis.answers import Answers
 from torchlsm.archive import write_archive
 from torchlsm.data.network import EgoNetwork, Ties
+from torchlsm.data.slices import Slice
 from torchlsm.data.ties import Events
 from torchlsm.distributed import digest
 from torchlsm.errors import InputError
@@ -22,6 +24,8 @@ from torchlsm.model.contacts import AlterCount, SharedAlters
 from torchlsm.model.covariates import Homophily, NodeCovariate, PairCovariate
 from torchlsm.model.families import FAMILIES
 from torchlsm.model.geometries import GEOMETRIES
+from torchlsm.model.layers import as_families
+from torchlsm.model.persistence import Persistence
 from torchlsm.model.priors import Gaussian, Given, Mixture
 from torchlsm.model.terms import Activity, Recipe, Slope
 from torchlsm.module import LatentSpaceModel
@@ -35,6 +39,7 @@ _BUILT_IN: dict[str, dict[str, Any]] = {
     "terms": {
         "activity": Activity,
         "slope": Slope,
+        "persistence": Persistence,
         "shared_alters": SharedAlters,
         "alter_count": AlterCount,
         "pair_covariate": PairCovariate,
@@ -65,6 +70,7 @@ def save_fit(fit: Answers, path: Any) -> None:
             "options": asdict(model.options),
             "dtype": str(model.like.dtype).removeprefix("torch."),
             "terms": [_describe("terms", term) for term in model.terms],
+            "families": [_describe("family", one) for one in model.family_by_layer.values()],
             "subclass": None if type(model) is LatentSpaceModel else type(model).__name__,
             "random_state": weights.pop(_STREAM).tolist(),
         },
@@ -134,6 +140,8 @@ def _rebuild(network: EgoNetwork, described: dict[str, Any], path: Any, own: Any
         is_list = role == "terms"
         wanted = described[role] if is_list else [described[role]] * bool(described[role])
         offered = own.get(role, ()) if is_list else [own[role]] if role in own else []
+        if by_layer := role == "family" and described.get("families"):
+            wanted, offered = by_layer, as_families(own.get(role, {}), network.layers)
         given = [one for one in offered if not isinstance(one, (str, *built_in.values()))]
         needed = [one["own"] for one in wanted if "own" in one]
         if needed != [type(one).__name__ for one in given]:
@@ -143,6 +151,8 @@ def _rebuild(network: EgoNetwork, described: dict[str, Any], path: Any, own: Any
             )
         made = [given.pop(0) if "own" in one else _make(built_in, **one) for one in wanted]
         parts[role] = made if is_list else made[0] if made else None
+        if by_layer:
+            parts[role] = dict(zip(network.layers, made, strict=True))
     if parts["encoder"] is not None:
         parts["encoder"].to(getattr(torch, described["dtype"]))
     return LatentSpaceModel(network, features=own.get("features"), **parts, **described["options"])
@@ -157,11 +167,12 @@ def _pack_network(network: EgoNetwork) -> dict[str, Any]:
     def pack(matrix: sparse.csr_array) -> list[Any]:
         return [matrix.data, matrix.indices, matrix.indptr, matrix.shape]
 
-    blocks = network.blocks.items()
-    packed = {name: list(map(pack, ties.matrices)) for name, ties in blocks}
-    plain = ("egos", "alters", "directed", "notes", "min_degree")
-    return {name: getattr(network, name) for name in plain} | {
-        "blocks": packed,
+    def pack_all(blocks: Mapping[str, Ties]) -> dict[str, Any]:
+        return {name: list(map(pack, ties.matrices)) for name, ties in blocks.items()}
+
+    return {one.name: getattr(network, one.name) for one in fields(network)} | {
+        "blocks": pack_all(network.blocks),
+        "slices": [one._asdict() | {"blocks": pack_all(one.blocks)} for one in network.slices],
         "events": network.events and network.events._asdict(),
     }
 
@@ -172,8 +183,20 @@ def _unpack_network(packed: dict[str, Any]) -> EgoNetwork:
         matrix.check_format()
         return matrix
 
-    blocks = {name: Ties.of(*map(unpack, parts)) for name, parts in packed["blocks"].items()}
-    events = packed.get("events")
-    events = events and Events(**events | {"layers": tuple(events["layers"])})
-    egos, alters, notes = (tuple(packed[name]) for name in ("egos", "alters", "notes"))
-    return EgoNetwork(egos, alters, blocks, packed["directed"], notes, events, packed["min_degree"])
+    def restored(stored: dict[str, Any]) -> dict[str, Any]:
+        own = {
+            name: tuple(part) if isinstance(part, list) else part for name, part in stored.items()
+        }
+        blocks = {
+            name: Ties.of(*map(unpack, parts)) for name, parts in own.get("blocks", {}).items()
+        }
+        return own | ({"blocks": blocks} if blocks else {})
+
+    events, slices = packed.get("events"), packed.get("slices", ())
+    return EgoNetwork(
+        **restored(packed)
+        | {
+            "events": events and Events(**restored(events)),
+            "slices": tuple(Slice(**restored(one)) for one in slices),
+        }
+    )

@@ -10,7 +10,8 @@ import pandas as pd
 from scipy import sparse
 
 from torchlsm.analysis.scores import CrossValidation, score_predictions
-from torchlsm.data.network import EgoNetwork
+from torchlsm.data.network import EGO_BLOCK, EgoNetwork
+from torchlsm.data.slices import Slice
 from torchlsm.distributed import digest, share
 from torchlsm.errors import InputError, check_seed, check_whole
 from torchlsm.fitting import fit
@@ -27,6 +28,8 @@ _COMPARED = (
     "preset",
     "activity",
     "ego_terms",
+    "drift",
+    "persistence",
     "calibrate",
     "prior_scale",
     "terms",
@@ -45,11 +48,12 @@ def cross_validate(
     """Hide each fold of the ego–ego pairs in turn, refit, and score the hidden pairs.
 
     A two-mode network is tested on its pairs from ego to alter, and the last tie of each alter is
-    never hidden, since an alter without one would not be in the data.
+    never hidden, since an alter without one would not be in the data. With periods or layers, a
+    pair is hidden in one of them at a time.
 
     ``options`` go to :func:`fit`. A list for ``dim``, ``family``, ``geometry``, ``prior``,
-    ``method``, ``preset``, ``activity``, ``ego_terms``, ``calibrate`` or ``prior_scale``, or a
-    list of lists for ``terms``, compares every combination.
+    ``method``, ``preset``, ``activity``, ``ego_terms``, ``drift``, ``persistence``, ``calibrate``
+    or ``prior_scale``, or a list of lists for ``terms``, compares every combination.
     The result has each model's AUC, average precision and log-loss (means over folds, with their
     standard errors), and the same ranks for scores that need no model.
     """
@@ -64,7 +68,7 @@ def cross_validate(
         with Progress(progress).stage("Cross-validating", len(numbers)) as tick:
             for fold, name in (jobs[number] for number in numbers):
                 held_out = pairs[pairs["fold"] == fold]
-                ends = held_out[["source", "target"]]
+                ends = held_out.drop(columns=["tie", "fold"])
                 training = network.hide(ends)
                 if name is None:
                     scores = _model_free_scores(training, ends)
@@ -92,25 +96,40 @@ def cross_validate(
 
 def _split(network: EgoNetwork, folds: int, seed: int) -> pd.DataFrame:
     """The observed pairs of the first block, in folds that each hold an equal share of the ties."""
-    rng, ties = np.random.default_rng(seed), next(iter(network.blocks.values()))
-    n, m = ties.counts.shape
-    source, target = np.divmod(rng.choice(n * m, min(n * m, 2 * MAX_PAIRS), replace=False), m)
-    if network.two_mode:
-        kept = source != _anchors(network, rng)[target]
-    else:
-        kept = source != target if network.directed else source < target
-    kept &= ~ties.hidden[source, target]
-    source, target = source[kept][:MAX_PAIRS], target[kept][:MAX_PAIRS]
-    tie = ties.counts[source, target] > 0 if len(source) else np.zeros(0, bool)
+    rng, slices = np.random.default_rng(seed), network.every_slice
+    anchors = _anchors(network, rng) if network.two_mode else None
+    table = pd.concat([_pairs_of(network, one, anchors, rng) for one in slices], ignore_index=True)
+    tie = table["tie"].to_numpy()
     if min(tie.sum(), (~tie).sum()) < folds:
         raise InputError(
             f"{folds} folds need at least {folds} tied and {folds} untied "
             f"{'ego–alter' if network.two_mode else 'ego'} pairs to test on; "
             f"there are {tie.sum()} and {(~tie).sum()}."
         )
-    labels, target = network.labels.to_numpy(), target + n * network.two_mode
-    table = pd.DataFrame({"source": labels[source], "target": labels[target], "tie": tie})
     return table.sort_values("tie", kind="stable").assign(fold=np.arange(len(table)) % folds)
+
+
+def _pairs_of(
+    network: EgoNetwork, one: Slice, anchors: np.ndarray | None, rng: Any
+) -> pd.DataFrame:
+    """In random order, and a share of ``MAX_PAIRS`` at most."""
+    ties, most = next(iter(one.blocks.values())), MAX_PAIRS // len(network.every_slice)
+    n, m = ties.counts.shape
+    source, target = np.divmod(rng.choice(n * m, min(n * m, 2 * most), replace=False), m)
+    observed = network.windows.observed[one.period] if network.periods else np.ones(n, bool)
+    if anchors is not None:
+        kept = source != anchors[target]
+    else:
+        kept = (source != target if one.directed else source < target) & observed[target]
+    kept &= ~ties.hidden[source, target] & observed[source]
+    source, target = source[kept][:most], target[kept][:most]
+    tie = ties.counts[source, target] > 0 if len(source) else np.zeros(0, bool)
+    labels, axes = (
+        network.labels.to_numpy(),
+        ["period"] * bool(network.periods) + ["layer"] * bool(network.layers),
+    )
+    ends = {"source": labels[source], "target": labels[target + n * network.two_mode]}
+    return pd.DataFrame(ends | dict(zip(axes, network.names_of(one), strict=True)) | {"tie": tie})
 
 
 def _anchors(network: EgoNetwork, rng: np.random.Generator) -> np.ndarray:
@@ -163,6 +182,9 @@ def _model_free_scores(network: EgoNetwork, ends: pd.DataFrame) -> dict[str, np.
 
     common, first, second = overlap((network.Y + network.Y.T).sign())
     scores = {"common neighbours": common, "degree product": first * second}
+    if len(network.slices) > 1:
+        elsewhere = sum(one.blocks[EGO_BLOCK].counts.sign() for one in network.slices)
+        scores["the pair's other ties"] = (elsewhere + elsewhere.T)[source, target]
     if network.alters:
         shared, first, second = overlap(network.contacts)
         scores |= {

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchlsm.analysis import estimates, summary
+from torchlsm.analysis import chances, estimates, forecast, summary
 from torchlsm.analysis.arviz_export import to_arviz
 from torchlsm.analysis.centrality import centrality
+from torchlsm.analysis.changes import changes
 from torchlsm.analysis.clusters import Clustering, check_number_of_clusters, service_numbers
 from torchlsm.analysis.cross_check import cross_check
 from torchlsm.analysis.goodness import goodness_of_fit
+from torchlsm.analysis.layers import layer_agreement
 from torchlsm.analysis.links import missing_links
 from torchlsm.analysis.substitutes import substitutes
 from torchlsm.data.network import EgoNetwork
@@ -90,40 +92,87 @@ class Answers:
         """
         return self.posterior.diagnostics.copy()
 
-    def positions(self) -> pd.DataFrame:
-        return position_table(self._cloud("z")[0], self.network.egos)
+    def positions(self, period: Any = None) -> pd.DataFrame:
+        """In one period, or on average. All periods share one frame.
+
+        In a period in which an ego was not observed, its position is only the walk's best guess.
+        """
+        return position_table(self._egos(period)[0], self.network.egos)
 
     def alter_positions(self) -> pd.DataFrame:
         return position_table(self._cloud("w")[0], self.network.alters)
 
-    def position_covariances(self) -> np.ndarray:
+    def position_covariances(self, period: Any = None) -> np.ndarray:
         """(N, D, D), in the order and orientation of ``positions()``."""
-        return self._cloud("z")[1]
+        return self._egos(period)[1]
 
     def alter_covariances(self) -> np.ndarray:
         """(M, D, D), in the order and orientation of ``alter_positions()``."""
         return self._cloud("w")[1]
 
     def coefficients(self) -> pd.DataFrame:
-        """Mean, standard deviation and 95% interval of the intercepts and covariate effects."""
-        return estimates.coefficients(self.posterior)
+        """Mean, standard deviation and 95% interval of the intercepts and covariate effects.
+
+        With periods, an intercept is its mean over them, and each period's own follow.
+        """
+        table = estimates.coefficients(self.posterior)
+        if not self.model.intercept_walks:
+            return table
+        return pd.concat([table, estimates.period_intercepts(self.posterior)])
 
     def scales(self) -> pd.DataFrame:
         """The same for the learned scales: of activity, slopes, a family's shape and so on."""
         return estimates.scales(self.posterior)
 
     def distances(self, pairs: Any = None) -> pd.DataFrame:
-        """Latent distances with 95% intervals, for (label, label) rows or for all ego pairs."""
+        """Latent distances with 95% intervals, for (label, label) rows or for all ego pairs.
+
+        A row may add a period.
+        """
         return estimates.distances(self.posterior, pairs)
 
     def link_probabilities(self, pairs: Any = None) -> Any:
         """The chance of a tie: a Series with one per pair, or the table from ego (row) to ego.
 
-        A two-mode network's table is from ego to alter.
+        A two-mode network's table is from ego to alter. A row may add a period, a layer or both;
+        without them it asks for a tie in any.
         """
         if pairs is None:
-            return estimates.link_table(self.posterior)
-        return estimates.link_probabilities(self.posterior, pairs)
+            return chances.link_table(self.posterior)
+        return chances.link_probabilities(self.posterior, pairs)
+
+    def changes(self, least: float = 0.5, k: int | None = None) -> pd.DataFrame:
+        """Who changed group, moved, went quiet or appeared, in that order, and in which period.
+
+        It lists the changes with a probability of at least ``least``. ``k`` is that of ``clusters``.
+        """
+        self.network.period_number(None)
+        if not 0 <= least <= 1:
+            raise InputError(f"least must be a probability, from 0 to 1, not {least!r}.")
+        return changes(self.posterior, self._clustering(k).groups, least)
+
+    def forecast(
+        self, pairs: Any = None, top: int = 20, kind: str | None = None, new: bool = False
+    ) -> Any:
+        """The chance of a tie in the period after the last: a Series with one for each pair.
+
+        Without ``pairs``, a table of the ``top`` likeliest. ``kind`` keeps to ``"ego"`` or
+        ``"alter"``, and ``new`` to pairs that have had no tie.
+        """
+        if len(self.network.periods) < 2:
+            raise InputError("A forecast needs at least two periods; split the network by time.")
+        if pairs is not None:
+            return forecast.forecast(self.posterior, pairs)
+        check_whole("top", top, 1, MAX_TOP)
+        return forecast.likeliest(self.posterior, top, kind, new)
+
+    def layer_agreement(self) -> pd.DataFrame:
+        """How well each layer follows the shared map, with 95% intervals.
+
+        ``slope`` is 1 on average, and 0 for a layer that ignores the map. ``closer`` is how often
+        a tie's two ends are closer than the ends of two different ties; chance gives one half.
+        """
+        return layer_agreement(self.posterior)
 
     def centrality(self) -> pd.DataFrame:
         """Each ego's root mean squared distance to the others, most central (smallest) first."""
@@ -174,7 +223,8 @@ class Answers:
     def goodness_of_fit(self, draws: int = 200, seed: int = 0) -> pd.DataFrame:
         """Network statistics beside those of ``draws`` posterior-predictive networks."""
         networks = self._networks(draws, seed)
-        return goodness_of_fit(self.network, networks, counts=not self.model.family.binary)
+        counts = not any(family.binary for family in self.model.families)
+        return goodness_of_fit(self.network, networks, counts)
 
     def cross_check(self, steps: int = 600, seed: int = 0) -> pd.DataFrame:
         """Run the paper's EM and Pyro's SVI from near this fit, and compare where they end."""
@@ -204,6 +254,11 @@ class Answers:
     @cached_property
     def _clusterings(self) -> dict[int | None, Clustering]:
         return {}
+
+    def _egos(self, period: Any) -> tuple[np.ndarray, np.ndarray]:
+        if period is None:
+            return self._cloud("z")
+        return self._framed(*self.posterior.positions_in(self.network.period_number(period)))
 
     def _cloud(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         return self._framed(*self.posterior.positions(name))

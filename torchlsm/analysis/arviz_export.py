@@ -11,7 +11,9 @@ from torchlsm.inference.alignment import procrustes
 from torchlsm.inference.posterior import Posterior
 from torchlsm.limits import check_dense
 from torchlsm.model.block import Block
+from torchlsm.model.layers import LAYER_WEIGHTS, untagged
 from torchlsm.model.tensors import Values, joined
+from torchlsm.model.walks import ACTIVITY_DRIFT, DRIFT
 
 _MOST_LOG_LIKELIHOODS = 20_000_000
 
@@ -24,8 +26,13 @@ def to_arviz(posterior: Posterior, positions: np.ndarray) -> Any:
     except ImportError:
         raise InputError("to_arviz needs ArviZ: install torchlsm with its [arviz] extra.") from None
 
-    model, egos = posterior.model, list(posterior.model.network.egos)
-    check_dense(100 * positions.size, "Draws of every position", "use position_covariances()")
+    model, network = posterior.model, posterior.model.network
+    egos = list(network.egos)
+    check_dense(
+        100 * positions.size * len(model.paths),
+        "Draws of every position",
+        "use position_covariances()",
+    )
     values, coefficients = joined(list(posterior.summary_states(alters=False))), model.coefficients
     # The map may have been turned by `align`, whatever the geometry allows.
     centre = posterior.centre()["z"]
@@ -33,18 +40,32 @@ def to_arviz(posterior: Posterior, positions: np.ndarray) -> Any:
     turn, move = procrustes(centre, centre.new_tensor(positions))
     draws = dict(zip(coefficients.labels, coefficients.of(values).T, strict=True))
     # A prior's own unknowns lie in the frame of each draw, and not in that of the map.
-    skipped = *coefficients.factors, *model.prior.unknowns(1)
+    # A walk's coefficients mean little, so its path stands in for those of the positions.
+    walks = DRIFT, ACTIVITY_DRIFT, *model.intercept_walks.values()
+    skipped = *coefficients.factors, *model.prior.unknowns(1), *walks, LAYER_WEIGHTS
     for name, value in (values | {"z": (values["z"] @ rotation + shift) @ turn + move}).items():
         if name not in skipped and (not posterior.draws or (value != value[:1]).any()):
-            draws[name] = value
+            draws[untagged(name, network.layers)] = value
     coords = {"ego": egos, "axis": [f"z{axis + 1}" for axis in range(positions.shape[1])]}
     dims = {name: ["ego", "axis"][: value.ndim - 1] for name, value in draws.items()}
+    if model.drifts:
+        draws["path"] = (model.paths(values) @ rotation[:, None] + shift[:, None]) @ turn + move
+        coords["period"], dims["path"] = list(network.periods), ["period", "ego", "axis"]
+    if LAYER_WEIGHTS in values:
+        draws["slope"] = model.layer_slopes(values).exp()
+        coords["layer"], dims["slope"] = list(network.layers), ["layer"]
     groups = {"posterior": draws}
-    for block in model.ego_blocks:
-        if len(values["z"]) * block.pairs.size <= _MOST_LOG_LIKELIHOODS:
+    n_pairs = sum(block.pairs.size for block in model.ego_blocks)
+    if 0 < len(values["z"]) * n_pairs <= _MOST_LOG_LIKELIHOODS:
+        coords["pair"], parts = [], []
+        for block in model.ego_blocks:
             ends, log_likelihood = _pointwise(block, values)
-            coords["pair"] = [f"{egos[i]} – {egos[j]}" for i, j in ends.tolist()]
-            groups["log_likelihood"], dims["ego_ties"] = {"ego_ties": log_likelihood}, ["pair"]
+            place = network.names_of(block.pairs)
+            coords["pair"] += [
+                ", ".join([f"{egos[i]} – {egos[j]}", *place]) for i, j in ends.tolist()
+            ]
+            parts.append(log_likelihood)
+        groups["log_likelihood"], dims["ego_ties"] = {"ego_ties": torch.cat(parts, 1)}, ["pair"]
 
     def by_chain(value: Tensor) -> np.ndarray:
         return value.unflatten(0, (-1, posterior.n_chains)).transpose(0, 1).cpu().numpy()

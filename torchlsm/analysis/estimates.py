@@ -1,8 +1,8 @@
-"""Coefficients, distances and link probabilities, summarised over the posterior."""
+"""Coefficients and distances, summarised over the posterior."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,21 +10,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torchlsm.data.network import EGO_BLOCK
-from torchlsm.inference.diagnostics import DISTANCES, NORMAL_95, scale_names
+from torchlsm.data.slices import Rows
+from torchlsm.inference.diagnostics import DISTANCES, NORMAL_95, scalars
 from torchlsm.inference.posterior import Posterior
-from torchlsm.limits import check_dense
-from torchlsm.model.block import Block
+from torchlsm.limits import batch_sizes, check_dense
 from torchlsm.model.geometries import Radial
+from torchlsm.model.joint import JointModel
 from torchlsm.model.tensors import Values, as_batch
+from torchlsm.model.walks import DRIFT, walk_basis
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
 _MANY_DRAWS = 100
 _NUMBERS_AT_ONCE = 2**22
 _PAIRS_AT_ONCE = 2**16  # whose values in every draw are held together
 
-Places = Mapping[str, tuple[np.ndarray, ...]]
-PairQuantity = Callable[[Any, Values, Tensor, Tensor], Tensor]
+PairQuantity = Callable[[Rows], Callable[[Values], Tensor]]  # gives (states, pairs)
 
 
 def ego_draws(posterior: Posterior) -> Iterator[np.ndarray]:
@@ -61,12 +61,30 @@ def coefficients(posterior: Posterior) -> pd.DataFrame:
     return pd.DataFrame(values, pd.Index(model.coefficients.labels, name="term"), COLUMNS)
 
 
+def period_intercepts(posterior: Posterior) -> pd.DataFrame:
+    """Each intercept in each period, as ``alpha[period]``."""
+    model, periods = posterior.model, posterior.model.network.periods
+    labels = model.coefficients.labels[: len(model.intercept_walks)]
+    basis = model.like.new_tensor(walk_basis(len(periods)))
+
+    def by_period(values: Values) -> Tensor:
+        means = model.coefficients.of(values).unbind(-1)
+        walks = (values[name] @ basis.T for name in model.intercept_walks.values())
+        return torch.cat(
+            [mean[:, None] + path for mean, path in zip(means, walks, strict=False)], 1
+        )
+
+    table = summarise_draws(torch.cat(list(map(by_period, posterior.summary_states(alters=False)))))
+    table = _widened(posterior, [label for label in labels for _ in periods], table)
+    names = [f"{label}[{period}]" for label in labels for period in periods]
+    return pd.DataFrame(table, pd.Index(names, name="term"), COLUMNS)
+
+
 def scales(posterior: Posterior) -> pd.DataFrame:
     """Every scalar unknown that is no coefficient. Without draws, each is a point estimate."""
-    centre, rows = as_batch(posterior.centre()), {}
-    for name, own in scale_names(posterior.model, centre).items():
-        drawn = posterior.draws.get(own, centre[own].expand(2))[:, None]
-        undo = torch.exp if "log_" in own else torch.clone
+    values, rows = as_batch(posterior.centre()) | posterior.draws, {}
+    for name, (own, is_log) in scalars(posterior.model, values).items():
+        drawn, undo = own.expand(max(len(own), 2))[:, None], torch.exp if is_log else torch.clone
         row = summarise_draws(undo(drawn))[0]
         row[2:] = undo(torch.from_numpy(_widened(posterior, [name], summarise_draws(drawn))[0, 2:]))
         rows[name] = row if row[2] < row[3] else [row[0], *[np.nan] * 3]
@@ -86,64 +104,17 @@ def distances(posterior: Posterior, pairs: Any) -> pd.DataFrame:
         check_dense(len(egos) ** 2 * 10, "A table of all distances", "name the pairs that you need")
         pairs = egos[np.column_stack(np.triu_indices(len(egos), 1))]
 
-    def distance(block: Block | None, state: Values, row: Tensor, column: Tensor) -> Tensor:
-        partners = state["z" if block is None else block.pairs.partner]
-        return posterior.model.geometry.distance(state["z"][:, row], partners[:, column])
-
-    table = _pair_table(posterior, pairs, distance, any_egos=True)
+    table = pair_table(posterior, pairs, partial(_distances, posterior.model), any_egos=True)
     if DISTANCES in posterior.widening:
         table[:] = _widened(posterior, [DISTANCES], table.to_numpy()).clip(0)
     return table
 
 
-def link_intervals(posterior: Posterior, pairs: Any) -> pd.DataFrame:
-    """Each pair's chance of a tie, with its spread over the posterior."""
-    return _pair_table(posterior, pairs, _tie_probability)
-
-
-def link_probabilities(posterior: Posterior, pairs: Any) -> pd.Series:
-    index, places = _locate(posterior, pairs)
-    means = np.zeros(len(index))
-    for alters, own in places.items():
-        means += average_probabilities(posterior, posterior.averaged(alters), own, len(index))
-    return pd.Series(means, index, name="probability")
-
-
-def average_probabilities(
-    posterior: Posterior, batches: Iterable[Values], places: Places, size: int
-) -> np.ndarray:
-    """The mean chance of a tie at ``places`` in a list of ``size`` pairs, and 0 elsewhere."""
-    total, n = np.zeros(size), 0
-    for values in batches:
-        n += len(values["z"])
-        for at, chances in _at_pairs(posterior, values, places, _tie_probability):
-            total[at] += chances.sum(0).cpu().numpy()
-    return total / n
-
-
-@torch.no_grad()
-def link_table(posterior: Posterior) -> pd.DataFrame:
-    """The first block, whole. A diagonal is 0, since nobody is tied to themselves."""
-    network, block = posterior.model.network, posterior.model.blocks[0]
-    pairs, partners = block.pairs, network.egos if block.pairs.within else network.alters
-    check_dense(
-        math.prod(pairs.shape), "The table of link probabilities", "pass the pairs that you need"
-    )
-    total, n = posterior.model.like.new_zeros(pairs.shape), 0
-    for values in posterior.averaged(not pairs.within, math.prod(pairs.shape)):
-        n, eta = n + len(values["z"]), block.predictor(values)
-        for strip, tile in eta.tiles(masked=False):
-            total[: tile.shape[-2], strip] += eta.probability(tile).sum(0)
-    if pairs.within:
-        total = (total.triu_() + total.T if pairs.symmetric else total).fill_diagonal_(0)
-    axes = (pd.Index(labels, name="label") for labels in (network.egos, partners))
-    return pd.DataFrame((total / n).cpu().numpy(), *axes)
-
-
 @torch.no_grad()
 def fading(posterior: Posterior) -> list[float]:
     """What is left of exp(η) in the first block at distances 1 and 2, if only distance matters."""
-    model, centre = posterior.model, posterior.centre()
+    model = posterior.model
+    centre = {name: value for name, value in posterior.centre().items() if name != DRIFT}
     if not isinstance(model.geometry, Radial):
         return []
     points = model.like.new_zeros(3, model.options.dim)
@@ -153,55 +124,51 @@ def fading(posterior: Posterior) -> list[float]:
     return (eta[1:] - eta[0]).exp().tolist()
 
 
-def _tie_probability(block: Block, values: Values, row: Tensor, column: Tensor) -> Tensor:
-    eta = block.predictor(values)
-    return eta.probability(eta(row[None], column[None]))[:, 0]
+def _distances(model: JointModel, rows: Rows) -> Callable[[Values], Tensor]:
+    """Without a period, an ego is at its mean position."""
+    n, frames = len(model.network.egos), len(model.paths) * model.drifts
+    frame = np.where(model.drifts, rows.period + 1, 0)
+    ends = np.sort(rows.ends, 0) if (rows.ends >= n).any() else rows.ends
+    first, second = torch.as_tensor(
+        ends + n * np.where(ends < n, frame, frames), device=model.like.device
+    )
+
+    def distances(values: Values) -> Tensor:
+        clouds = [values["z"], *[model.paths(values).flatten(1, 2)] * model.drifts]
+        points = torch.cat([*clouds, values["w"]] if "w" in values else clouds, 1)
+        runs = batch_sizes(len(first), len(points))
+        parts = zip(first.split(runs), second.split(runs), strict=True)
+        return torch.cat([model.geometry.distance(points[:, i], points[:, j]) for i, j in parts], 1)
+
+    return distances
 
 
-def _locate(
+def located(
     posterior: Posterior, pairs: Any, any_egos: bool = False
-) -> tuple[pd.MultiIndex, dict[bool, Places]]:
-    """The pairs as an index, and where they lie, split by whether they involve an alter."""
+) -> tuple[pd.MultiIndex, list[tuple[bool, np.ndarray, Rows]]]:
+    """The pairs as an index; and those without an alter and those with one, and where they are."""
+    network = posterior.model.network
     table = pairs if isinstance(pairs, pd.DataFrame) else pd.DataFrame(list(pairs))
-    places = posterior.model.network.locate(table, any_egos)
-    ends = table.astype(str).to_numpy().reshape(-1, 2).T
-    index = pd.MultiIndex.from_arrays(ends, names=["source", "target"])
-    split: dict[bool, Any] = {}
-    for name, place in places.items():
-        if len(place[0]):
-            split.setdefault(name != EGO_BLOCK, {})[name] = place
-    return index, split
+    rows, axes = network.rows(table, any_egos), network.axes_of(table)
+    levels = [*table.iloc[:, :2].astype(str).to_numpy().reshape(-1, 2).T]
+    levels += [np.array(getattr(network, f"{axis}s"), object)[getattr(rows, axis)] for axis in axes]
+    has_alter = rows.ends.max(0) >= len(network.egos)
+    parts = ((alters, np.flatnonzero(has_alter == alters)) for alters in (False, True))
+    return (
+        pd.MultiIndex.from_arrays(levels, names=["source", "target", *axes]),
+        [(alters, at, rows.take(at)) for alters, at in parts if len(at)],
+    )
 
 
 @torch.no_grad()
-def _at_pairs(
-    posterior: Posterior, values: Values, places: Places, quantity: PairQuantity
-) -> Iterator[tuple[np.ndarray, Tensor]]:
-    """Positions in the list of pairs, with the quantity's (states, pairs) values there."""
-    egos = values["z"]
-    at_once = max(1, _NUMBERS_AT_ONCE // len(egos))
-    blocks = {block.pairs.name: block for block in posterior.model.blocks}
-    for name, (at, *ends) in places.items():
-        for start in range(0, len(at), at_once):
-            part = slice(start, start + at_once)
-            row, column = (torch.as_tensor(end[part], device=egos.device) for end in ends)
-            yield at[part], quantity(blocks.get(name), values, row, column)
-
-
-def _pair_table(
+def pair_table(
     posterior: Posterior, pairs: Any, quantity: PairQuantity, any_egos: bool = False
 ) -> pd.DataFrame:
-    index, places = _locate(posterior, pairs, any_egos)
+    index, parts = located(posterior, pairs, any_egos)
     table = np.zeros((len(index), len(COLUMNS)))
-    for alters, own in places.items():
-        for name, place in own.items():
-            for start in range(0, len(place[0]), _PAIRS_AT_ONCE):
-                part = {name: tuple(one[start : start + _PAIRS_AT_ONCE] for one in place)}
-                batches = [
-                    torch.cat(
-                        [x for _, x in _at_pairs(posterior, values, part, quantity)], 1
-                    ).float()
-                    for values in posterior.summary_states(alters)
-                ]
-                table[part[name][0]] = summarise_draws(torch.cat(batches))
+    for alters, at, rows in parts:
+        for start in range(0, len(at), _PAIRS_AT_ONCE):
+            own = quantity(rows.take(run := slice(start, start + _PAIRS_AT_ONCE)))
+            drawn = [own(values).float() for values in posterior.summary_states(alters)]
+            table[at[run]] = summarise_draws(torch.cat(drawn))
     return pd.DataFrame(table, index, COLUMNS)

@@ -17,9 +17,10 @@ def explained(posterior: Posterior) -> dict[str, float]:
     """The shares of the ``map``, the egos' ``alters`` and the ``rest`` in telling ties from other
     pairs. Each is measured alone, as the log-likelihood that it gains for an average tie."""
     model, rng = posterior.model, np.random.default_rng(0)
-    (block,), n = model.ego_blocks, len(model.network.egos)
+    block = max(model.ego_blocks, key=lambda one: one.pairs.row.numel())  # of any period or layer
+    n = len(egos := np.flatnonzero(block.pairs.observed))
     first = rng.integers(n, size=(1, _PAIRS))
-    ends = first, (first + rng.integers(1, n, _PAIRS)) % n
+    ends = egos[first], egos[(first + rng.integers(1, n, _PAIRS)) % n]
     step = 1 + block.pairs.row.numel() // _PAIRS
     row, column = (
         torch.cat([tied.new_tensor(anyone), tied[:, ::step]], 1)

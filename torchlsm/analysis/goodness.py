@@ -1,7 +1,6 @@
 """Goodness of fit: an observed network's statistics among those of simulated networks."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -52,14 +51,22 @@ def _adjusted_p_values(values: np.ndarray) -> np.ndarray:
 
 def _seen_like(observed: EgoNetwork, network: EgoNetwork) -> EgoNetwork:
     """``network`` without the ties at the pairs that ``observed`` hides."""
-    if any(getattr(network, k) != getattr(observed, k) for k in ("egos", "alters", "directed")):
-        raise InputError("A simulated network must have the observed one's nodes and direction.")
-    masked = {
-        name: ties.with_counts(network.blocks[name].counts)
-        for name, ties in observed.blocks.items()
-        if ties.hidden.nnz
-    }
-    return replace(network, blocks={**network.blocks, **masked})
+    fields = "egos", "alters", "directed", "periods", "layers"
+    if any(getattr(network, k) != getattr(observed, k) for k in fields):
+        raise InputError(
+            "A simulated network must have the observed one's nodes and direction, and its "
+            "periods and layers."
+        )
+    if not any(ties.hidden.nnz for one in observed.every_slice for ties in one.blocks.values()):
+        return network
+    return network.with_slices(
+        own._replace(
+            blocks={
+                name: ties.with_counts(own.blocks[name].counts) for name, ties in one.blocks.items()
+            }
+        )
+        for one, own in zip(observed.every_slice, network.every_slice, strict=True)
+    )
 
 
 def _compare(name: str, labels: list[str], table: np.ndarray) -> pd.DataFrame:

@@ -6,29 +6,25 @@ import torch
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from torchlsm.analysis.estimates import link_intervals, link_probabilities
+from torchlsm.analysis.chances import link_intervals, link_probabilities
 from torchlsm.errors import InputError
 from torchlsm.inference.posterior import Posterior
 from torchlsm.limits import MAX_DENSE_CELLS
 from torchlsm.model.block import Block
 from torchlsm.model.geometries import Squared
+from torchlsm.model.joint import JointModel
 from torchlsm.model.tensors import Values
 
 _SHORTLIST = 10_000  # pairs of a block, chosen on the map, that are averaged over the posterior
 _MOST_SCANNED = 2_000_000  # pairs, above which a tree finds the shortlist
 _COLUMNS_AT_ONCE = 20_000
+_COLUMNS = ["source", "target", "kind", "hidden"]
 _SPARE = 3  # times as many pairs as were asked for
 
 
 def missing_links(posterior: Posterior, top: int, kind: str | None) -> pd.DataFrame:
-    model = posterior.model
-    kinds = {None: model.blocks, "ego": model.ego_blocks, "alter": model.alter_blocks}
-    if kind not in kinds:
-        raise InputError(f"kind must be 'ego', 'alter' or None, not {kind!r}.")
-    size = max(_SHORTLIST, _SPARE * top)
-    lists = [_labelled_shortlist(posterior, block, size) for block in kinds[kind]]
-    columns = ["source", "target", "kind", "hidden"]
-    table = pd.concat(lists, ignore_index=True) if lists else pd.DataFrame(columns=columns)
+    blocks = [block.afresh() for block in chosen_blocks(posterior.model, kind)]
+    table, columns = candidates(posterior, blocks, top), _COLUMNS
     if posterior.draws:  # the same draws give the mean and the interval
         spread = link_intervals(posterior, table[columns[:2]])
         chances = spread["mean"].to_numpy()
@@ -42,10 +38,29 @@ def missing_links(posterior: Posterior, top: int, kind: str | None) -> pd.DataFr
     return links[["probability", "lower", "upper", *marks]]
 
 
-def _labelled_shortlist(posterior: Posterior, block: Block, size: int) -> pd.DataFrame:
+def chosen_blocks(model: JointModel, kind: str | None) -> list[Block]:
+    kinds = {None: model.blocks, "ego": model.ego_blocks, "alter": model.alter_blocks}
+    if kind not in kinds:
+        raise InputError(f"kind must be 'ego', 'alter' or None, not {kind!r}.")
+    return kinds[kind]
+
+
+def candidates(
+    posterior: Posterior, blocks: list[Block], top: int, new: bool = True
+) -> pd.DataFrame:
+    """Far more than ``top`` pairs, each the likeliest of a block. ``new`` ones have had no tie."""
+    shares = len({(block.pairs.period, block.pairs.layer) for block in blocks}) or 1
+    size = max(_SHORTLIST // shares, _SPARE * top)
+    lists = [_labelled_shortlist(posterior, block, size, new) for block in blocks]
+    table = pd.concat(lists) if lists else pd.DataFrame(columns=_COLUMNS)
+    return table.drop_duplicates(ignore_index=True)
+
+
+def _labelled_shortlist(posterior: Posterior, block: Block, size: int, new: bool) -> pd.DataFrame:
     network = posterior.model.network
-    ties, within = network.blocks[block.pairs.name], block.pairs.within
-    best = Shortlist(block, ties.counts, size)
+    # An undirected layer of a directed network has a block of another name.
+    ties, within = network.blocks.get(block.pairs.name, network.alter_blocks[0]), block.pairs.within
+    best = Shortlist(block, ties.counts * new, size)
     # A pair's own covariates are beyond a tree, which can only shortlist by the rest.
     scanned = (
         MAX_DENSE_CELLS if any(term.has_pair_part(False) for term in block.terms) else _MOST_SCANNED
@@ -109,8 +124,9 @@ class Shortlist:
     def _offer(self, row: np.ndarray, column: np.ndarray, eta: np.ndarray) -> None:
         if not len(row):
             return
-        is_open = self.counts[row, column] == 0
+        is_open = (self.counts[row, column] == 0) & self.block.pairs.observed[row]
         if self.block.pairs.within:
+            is_open &= self.block.pairs.observed[column]
             is_open &= row < column if self.block.pairs.symmetric else row != column
         row, column, eta = (
             np.concatenate([old, new[is_open]])

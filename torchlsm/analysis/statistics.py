@@ -7,7 +7,7 @@ from math import comb
 import numpy as np
 from scipy import sparse
 
-from torchlsm.data.network import EgoNetwork
+from torchlsm.data.network import EGO_BLOCK, EgoNetwork
 
 MOST_BINS = 40
 MOST_SOURCES = 250
@@ -60,6 +60,28 @@ def network_statistics(network: EgoNetwork, counts: bool = False) -> dict[str, S
             if ties.counts.shape[1]:
                 is_mirrored = ties.counts is network.Y and not network.directed
                 statistics[f"{name} tie count"] = _tie_counts(ties.counts, 2 if is_mirrored else 1)
+    return statistics | _by_slice(network)
+
+
+def _by_slice(network: EgoNetwork) -> dict[str, Statistic]:
+    slices, statistics = network.slices, {}
+    for axis, names in (("period", network.periods), ("layer", network.layers)):
+        if len(names) > 1:
+            totals = np.bincount(
+                [getattr(one, axis) for one in slices], [one.n_ties for one in slices]
+            )
+            statistics[f"ties in each {axis}"] = Statistic(names=names, named=totals)
+    if len(network.periods) > 1:
+        kept = np.zeros((2, 2))  # for egos and alters: the ties that lasted, and all
+        for earlier, later in zip(slices, slices[len(network.layers) or 1 :], strict=False):
+            for name, ties in earlier.blocks.items():
+                lasting = ties.counts.multiply(later.blocks[name].counts)
+                kept[int(name != EGO_BLOCK)] += lasting.nnz, ties.counts.nnz
+        has = np.array([not network.two_mode, bool(network.alters)])
+        shares, kinds = kept[:, 0] / kept[:, 1].clip(1), np.array(["with egos", "with alters"])
+        statistics["share of ties that last"] = Statistic(
+            names=kinds[has].tolist(), named=shares[has]
+        )
     return statistics
 
 

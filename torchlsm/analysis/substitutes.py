@@ -10,8 +10,10 @@ from scipy import sparse
 from scipy.spatial import KDTree
 from scipy.special import gammaln
 
-from torchlsm.analysis.estimates import average_probabilities, distances
+from torchlsm.analysis.chances import Chances
+from torchlsm.analysis.estimates import distances
 from torchlsm.data.network import EGO_BLOCK, EgoNetwork
+from torchlsm.data.slices import EVERY, Rows
 from torchlsm.inference.posterior import Posterior
 from torchlsm.limits import batch_sizes
 
@@ -109,19 +111,21 @@ def _expected_shared(
     model, network = posterior.model, posterior.model.network
     order = np.diff(profiles.indptr)[pairs].argsort(0)
     smaller, larger = np.take_along_axis(pairs, order, 0)
-    parts = [(block, network.blocks[block.pairs.name].counts, False) for block in model.blocks]
-    parts += [(block, network.Y.T.tocsr(), True) for block in model.ego_blocks if network.directed]
+    parts = [
+        (ties.counts, name != EGO_BLOCK, name == "incoming")
+        for name, ties in network.blocks.items()
+    ]
+    parts += [(network.Y.T.tocsr(), False, True)] * network.directed
     expected = np.zeros(len(smaller))
-    for block, ties, received in parts:
+    for ties, with_alters, received in parts:
         pair, contact = ties[smaller].nonzero()
-        if block.pairs.name == EGO_BLOCK:
-            pair, contact = (one[contact != larger[pair]] for one in (pair, contact))
-        row, column = (contact, larger[pair]) if received else (larger[pair], contact)
+        contact = contact + len(network.egos) * with_alters
+        pair, contact = (one[contact != larger[pair]] for one in (pair, contact))
         if len(pair):
-            states = posterior.states(_DRAWS, model.generator(0), block.pairs.name != EGO_BLOCK)
-            places = {block.pairs.name: (np.arange(len(pair)), row, column)}
-            chances = average_probabilities(posterior, states, places, len(pair))
-            expected += np.bincount(pair, chances, len(expected))
+            ends, every = np.stack([larger[pair], contact]), np.full(len(pair), EVERY)
+            chances = Chances(model, Rows(ends[::-1] if received else ends, every, every))
+            states = posterior.states(_DRAWS, model.generator(0), with_alters)
+            expected += np.bincount(pair, chances.mean(states), len(expected))
     return expected
 
 

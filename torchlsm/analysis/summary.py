@@ -6,6 +6,7 @@ from scipy.sparse.csgraph import connected_components
 
 from torchlsm.analysis.estimates import coefficients, scales
 from torchlsm.analysis.explained import explained
+from torchlsm.data.described import describe_slices
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.wording import counted
 from torchlsm.inference.diagnostics import DISTANCES
@@ -16,6 +17,7 @@ from torchlsm.model.geometries import GEOMETRIES
 from torchlsm.model.joint import JointModel
 from torchlsm.model.priors import Gaussian
 from torchlsm.model.terms import slope_name
+from torchlsm.model.walks import DRIFT
 
 _SUMS = {"plain": "plain", "tiles": "exact tiles", "mesh": "a mesh", "sampled": "sampled"}
 _GEOMETRIES = {
@@ -52,7 +54,7 @@ def describe_data(network: EgoNetwork) -> list[str]:
         sentence = f"A two-mode network of {len(network.egos):,} egos"
     if network.alters:
         sentence += f"; {len(network.alters):,} alters with {network.n_alter_ties:,} ties to egos"
-    return [f"{sentence}.", *network.notes]
+    return [f"{sentence}.", *network.notes, *describe_slices(network)]
 
 
 def describe_fit(posterior: Posterior, search: Search) -> list[str]:
@@ -68,6 +70,11 @@ def describe_fit(posterior: Posterior, search: Search) -> list[str]:
     ]
     if model.learns_scale:
         lines.append(f"Learned prior scale: {scales(posterior).loc['prior_scale', 'mean']:.3g}.")
+    if model.drifts:
+        step = scales(posterior).loc[f"{DRIFT}_step", "mean"]
+        lines.append(f"From one period to the next, an ego moves about {step:.2f} along each axis.")
+    if len(model.network.layers) > 1:
+        lines.append(_describe_layers(posterior))
     if model.network.n_ego_ties and len(model.network.egos) > 2:
         lines.append(_describe_explained(posterior))
     if model.alter_blocks:
@@ -93,12 +100,14 @@ def describe_fit(posterior: Posterior, search: Search) -> list[str]:
 def _describe_model(model: JointModel) -> str:
     names = {kind: _GEOMETRIES[name] for name, kind in GEOMETRIES.items()}
     geometry = names.get(type(model.geometry), f"your {type(model.geometry).__name__} geometry")
+    families = [(one.name, f" for {layer!r}") for layer, one in model.family_by_layer.items()]
+    families = families or [(model.family.name, "")]
     parts = [_name(term) for term in model.terms]
     parts += [f"the prior {_name(model.prior)}"] * (not isinstance(model.prior, Gaussian))
     parts += [f"the encoder {_name(model.encoder.module)}"] if model.encoder else []
     return (
         f"Model: {model.options.dim}-dimensional, {geometry}, "
-        f"{model.family.name.replace('_', ' ')} family"
+        + " and ".join(f"{name.replace('_', ' ')} family{where}" for name, where in families)
         + (f", with {', '.join(parts)}" if parts else "")
         + ("; the paper's preset." if model.options.preset else ".")
     )
@@ -129,11 +138,23 @@ def _describe_explained(posterior: Posterior) -> str:
         f"Of what the model explains about which egos are tied, the map gives {shares['map']:.0%}"
     )
     text = "; ".join([text, *others]) + "."
-    slopes = [slope_name(block.pairs) in model.latents for block in model.blocks]
-    if model.alter_blocks and slopes[0] and not any(slopes[1:]):
+    sloped = {
+        block.pairs.within for block in model.blocks if slope_name(block.pairs) in model.latents
+    }
+    if model.alter_blocks and sloped == {True}:
         slope = scales(posterior).loc["slope_in_ego", "mean"]
         text += f" Ties among egos fade with distance {slope:.2f} times as fast as ties to alters."
     return text
+
+
+def _describe_layers(posterior: Posterior) -> str:
+    table, parts = scales(posterior), []
+    for layer in posterior.model.network.layers:
+        mean, _, lower, upper = table.loc[f"slope[{layer}]"]
+        parts.append(
+            f"{layer!r} {mean:.2f}" + f" ({lower:.2f} to {upper:.2f})" * bool(posterior.draws)
+        )
+    return f"How steeply each layer follows the map, where 0 is not at all: {', '.join(parts)}."
 
 
 def _describe_selection(min_degree: int) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from torchlsm.data.ties import EGO_BLOCK, Events, Parts, Ties, alter_block_names
+from torchlsm.data.slices import Slice, blocks_of
+from torchlsm.data.ties import Events, Parts, Ties
 from torchlsm.data.wording import counted, examples
 from torchlsm.errors import InputError
 
@@ -60,9 +60,9 @@ def assemble(
     position = len(egos) + np.cumsum(has_tie & ~is_ego) - 1
     position[is_ego] = egos.get_indexer(nodes[is_ego])
     events = events._replace(ends=position[ends])
-    calls = sparse.csr_array((counts, tuple(events.ends)), (len(egos) + len(alters),) * 2)
-    calls = calls if directed else calls + calls.T
-    n_ties = calls.nnz if directed else calls.nnz // 2
+    matrices = blocks_of(events.ends, counts, (len(egos), len(alters)), directed)
+    blocks = {name: Ties.of(matrix) for name, matrix in matrices.items()}
+    n_ties = Slice(0, 0, directed, blocks).n_ties
     merged = f", after merging {counted(len(counts) - n_ties, 'repeat')} of a pair into its count"
     notes = [
         f"Used {len(counts):,} of {counted(len(used), unit)}, which gave {counted(n_ties, 'tie')}"
@@ -73,14 +73,5 @@ def assemble(
         notes.append(f"Kept {counted(len(silent), 'ego')} with no calls: {examples(silent, 10)}.")
     if len(strangers := nodes[~has_tie & ~is_ego & ~is_excluded]):
         notes.append(f"Left out {counted(len(strangers), 'node')} with no tie to an ego.")
-    blocks = _split(calls, len(egos), directed)
-    kept = None if events.times is None and events.kinds is None else events
+    kept = None if events.times is events.kinds is events.phases is None else events
     return Parts(tuple(egos.tolist()), tuple(alters.tolist()), blocks, directed, tuple(notes), kept)
-
-
-def _split(calls: sparse.csr_array, n_egos: int, directed: bool) -> dict[str, Ties]:
-    """The blocks of a square matrix in which the egos come first."""
-    blocks = {EGO_BLOCK: Ties.of(calls[:n_egos, :n_egos])}
-    for name, matrix in zip(alter_block_names(directed), (calls, calls.T), strict=False):
-        blocks[name] = Ties.of(matrix[:n_egos, n_egos:])
-    return blocks

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from torchlsm.data.network import EgoNetwork
+from torchlsm.data.ties import alter_block_names
 
 _MOST_SHARING_PAIRS = 20_000_000
 
@@ -20,8 +21,9 @@ class AlterGroups:
 def equal_alters(network: EgoNetwork, binary: bool) -> AlterGroups:
     """Group alters by their counts (or only ties, if ``binary``) and hidden pairs."""
     matrices = []
-    for ties in network.alter_blocks:
-        matrices += [ties.counts.sign() if binary else ties.counts, ties.hidden, ties.held_out]
+    for one in network.every_slice:
+        for ties in map(one.blocks.__getitem__, alter_block_names(one.directed)):
+            matrices += [ties.counts.sign() if binary else ties.counts, ties.hidden, ties.held_out]
     return equal_columns(matrices)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,10 +15,16 @@ from torchlsm.data.entry import inferred_entry
 from torchlsm.data.graphs import graph_parts
 from torchlsm.data.labels import as_labels
 from torchlsm.data.matrices import matrix_parts
+from torchlsm.data.periods import between, calendar
+from torchlsm.data.slices import EVERY, Place, Rows, Slice, added_up, check_slices, cut
+from torchlsm.data.stacking import stacked
 from torchlsm.data.ties import EGO_BLOCK, Events, Ties, alter_block_names
+from torchlsm.data.windows import Windows, read_taps, windows_of
+from torchlsm.data.wording import counted, examples
 from torchlsm.errors import InputError
 
 INFERRED = -1
+FITTED_WHOLE = "the network is fitted whole, as one period"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +38,10 @@ class EgoNetwork:
 
     An alter is in the data because it has ties with at least ``min_degree`` egos, where 0 means
     that it would be there anyway. Unless it is given, the alters' degrees decide.
+
+    With ``periods`` or ``layers``, ``slices`` holds the blocks of each layer in each period, and
+    ``blocks`` their totals. ``bounds`` says when each period starts and the last ends, and
+    ``taps`` (periods × egos) is 1 or 0 where it is known whether a line was tapped.
     """
 
     egos: tuple[str, ...]
@@ -41,12 +51,17 @@ class EgoNetwork:
     notes: tuple[str, ...] = field(default=())
     events: Events | None = None
     min_degree: int = INFERRED
+    periods: tuple[str, ...] = ()
+    layers: tuple[str, ...] = ()
+    slices: tuple[Slice, ...] = ()
+    bounds: np.ndarray | None = None
+    taps: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if self.min_degree == INFERRED:
             has_hidden = np.sum([ties.hidden.sum(axis=0) for ties in self.alter_blocks], 0) > 0
             rule, was_known = inferred_entry(self.alter_degrees, has_hidden)
-            vars(self).update(min_degree=rule, blocks=self._holding_out(was_known))
+            vars(self).update(min_degree=rule, **self._holding_out(was_known))
 
     @staticmethod
     def from_matrices(Y: Any, X: Any = None, directed: bool = False) -> EgoNetwork:
@@ -68,12 +83,26 @@ class EgoNetwork:
         """
         return EgoNetwork(*graph_parts(graph, egos, weight))
 
+    @staticmethod
+    def from_periods(networks: Mapping[Any, EgoNetwork]) -> EgoNetwork:
+        """From a network for each period, by name and earliest first. Nodes are matched by label,
+        and an ego is unobserved in a period that lacks it."""
+        return EgoNetwork(**stacked(networks, "periods"))
+
+    @staticmethod
+    def from_layers(networks: Mapping[Any, EgoNetwork]) -> EgoNetwork:
+        """From a network for each kind of tie, by name, each directed or not. Nodes are matched by
+        label, and have no ties in a layer that lacks them."""
+        return EgoNetwork(**stacked(networks, "layers"))
+
     def __repr__(self) -> str:
+        axes = (self.periods, "period"), (self.layers, "layer")
+        parts = "".join(f", {counted(len(names), noun)}" for names, noun in axes if names)
         among_egos = "two-mode," if self.two_mode else f"{self.n_ego_ties:,} ego–ego and"
         return (
             f"EgoNetwork({len(self.egos):,} egos, {len(self.alters):,} alters, "
             f"{among_egos} {self.n_alter_ties:,} ego–alter ties"
-            f"{', directed' if self.directed else ''})"
+            f"{', directed' if self.directed else ''}{parts})"
         )
 
     def __deepcopy__(self, memo: Any) -> Self:
@@ -125,16 +154,138 @@ class EgoNetwork:
         """Egos, then alters."""
         return pd.Index(self.egos + self.alters, dtype=object)
 
+    @property
+    def every_slice(self) -> tuple[Slice, ...]:
+        """Period by period. A network with neither periods nor layers is its own one slice."""
+        return self.slices or (Slice(0, 0, self.directed, self.blocks),)
+
+    def names_of(self, one: Any) -> tuple[str, ...]:
+        """The period and the layer of a slice or a block, as far as the network has those."""
+        return (*self.periods[one.period : one.period + 1], *self.layers[one.layer : one.layer + 1])
+
+    @cached_property
+    def windows(self) -> Windows:
+        return windows_of(self.every_slice, self.taps)
+
+    def observed(self) -> pd.DataFrame:
+        """Egos × periods: whether each was observed. Elsewhere its silence is no evidence."""
+        self.period_number(None)
+        egos = pd.Index(self.egos, name="label")
+        return pd.DataFrame(self.windows.observed.T, egos, pd.Index(self.periods, name="period"))
+
+    def split(self, every: str | None = None, at: Any = None) -> Self:
+        """The network in periods, by the times of its calls.
+
+        ``every`` is ``"hour"``, ``"day"``, ``"week"``, ``"month"``, ``"quarter"`` or ``"year"``.
+        Or ``at`` lists the dates on which a new period starts.
+        """
+        if (every is None) == (at is None):
+            raise InputError("To split a network, give either the every option or the at option.")
+        if self.events is None or self.events.times is None:
+            raise InputError("Splitting needs the time of each call; add the time option.")
+        dated = ~np.isnat(self.events.times)
+        if not len(times := self.events.times[dated]):
+            raise InputError("No call that was used has a time, so there is nothing to split.")
+        names, bounds = calendar(times, every) if every else between(times, at)
+        phases = bounds.searchsorted(times, "right") - 1
+        events = self.events.take(dated)._replace(phases=phases, periods=tuple(names))
+        notes = [note.replace(f"; {FITTED_WHOLE}", "") for note in self.notes]
+        if n_undated := self.events.counts[~dated].sum():
+            notes.append(f"Left {counted(n_undated, 'call')} of unknown time out of the periods.")
+        layers = self.every_slice[: len(self.layers) or 1]
+        if self.periods:  # a pair that was hidden in one is hidden in all the new ones
+            runs = (self.slices[one.layer :: len(layers)] for one in layers)
+            layers = tuple(
+                run[0]._replace(blocks=added_up(run, run[0].directed, 1)) for run in runs
+            )
+        parted = replace(self, notes=tuple(notes), bounds=bounds, taps=None).cut(events, layers)
+        remaining = (parted.alter_degrees > 0) | (self.alter_degrees == 0)
+        return parted if remaining.all() else parted.select_alters(np.flatnonzero(remaining))
+
+    def cut(self, events: Events, layers: Iterable[Slice]) -> Self:
+        """With these calls, in their periods and in ``layers``. ``split`` is the users' way."""
+        check_slices(events.periods, self.layers)
+        slices = cut(events, len(events.periods) or 1, list(layers))
+        blocks = added_up(slices, self.directed)
+        return replace(self, blocks=blocks, events=events, periods=events.periods, slices=slices)
+
+    def tapped(self, lines: Any) -> Self:
+        """The network with these lines observed from a first period to a last, and only then.
+
+        ``lines`` is a dict of (first, last), or a DataFrame with those two columns, by label; a
+        DataFrame may repeat a line. Each is a period, a date, or None for no limit. Any other line
+        is taken as observed from its first tie to its last.
+        """
+        self.period_number(None)
+        taps = read_taps(lines, self.egos, self.periods, self.bounds)
+        network = replace(self, taps=taps)
+        windows, slices = network.windows, []
+        if len(stray := np.array(self.egos)[(windows.tapped & (taps == 0)).any(0)]):
+            note = (
+                f"{examples(stray, 10)} had calls with alters outside the tapped periods that were "
+                "given, and so counts as tapped in those too."
+            )
+            network = replace(network, notes=(*self.notes, note))
+        for one in self.slices:
+            if not self.two_mode:  # neither log holds a call between two untapped lines
+                untapped = (windows.observed & ~windows.tapped & windows.is_given)[one.period]
+                ends, ties = sparse.csr_array(untapped[None]), one.blocks[EGO_BLOCK]
+                unseen = (ends.T @ ends) > (ties.counts + sparse.eye_array(len(untapped)) > 0)
+                ties = Ties.of(ties.counts, ties.hidden + unseen, ties.held_out)
+                one = one._replace(blocks={**one.blocks, EGO_BLOCK: ties})
+            slices.append(one)
+        return network.with_slices(slices)
+
+    def whole(self) -> Self:
+        """The network with its periods and layers added up."""
+        return replace(self, periods=(), layers=(), slices=(), bounds=None, taps=None)
+
+    def during(self, period: Any) -> Self:
+        """One period as a network of its own, with every node."""
+        number = self.period_number(period)
+        slices = [one._replace(period=0) for one in self.slices if one.period == number]
+        own = replace(self.with_slices(slices), periods=(), events=None, bounds=None, taps=None)
+        return own if self.layers else own.whole()
+
+    def period_number(self, period: Any) -> int:
+        """Its position, or ``EVERY`` for None. Either way, the network must have periods."""
+        if not self.periods:
+            raise InputError(
+                "The network has no periods; split it by time, or read it with the period option."
+            )
+        return EVERY if period is None else int(_numbers([period], self.periods, "period")[0])
+
+    def with_slices(self, slices: Iterable[Slice]) -> Self:
+        """With these in place of ``every_slice``."""
+        return replace(self, **self._holding(tuple(slices)))
+
+    def with_ties(self, change: Callable[[str, Ties], Ties], **fields: Any) -> Self:
+        """With every block changed, in every slice, as a function of its name."""
+        return replace(self, **self._changed(change), **fields)
+
+    def _holding(self, slices: tuple[Slice, ...]) -> dict[str, Any]:
+        if not self.slices:
+            return {"blocks": slices[0].blocks}
+        return {"blocks": added_up(slices, self.directed), "slices": slices}
+
+    def _changed(self, change: Callable[[str, Ties], Ties]) -> dict[str, Any]:
+        return self._holding(
+            tuple(
+                one._replace(blocks={name: change(name, ties) for name, ties in one.blocks.items()})
+                for one in self.every_slice
+            )
+        )
+
     def select_alters(self, index: np.ndarray) -> Self:
         """The network with only the alters at these positions."""
-        blocks = {
-            name: ties if name == EGO_BLOCK else ties.columns(index)
-            for name, ties in self.blocks.items()
-        }
         alters, n = tuple(self.alters[k] for k in index), len(self.egos)
         nodes = np.arange(n + len(self.alters))
         events = self.events and self.events.among(np.r_[nodes[:n], nodes[n:][index]], len(nodes))
-        return replace(self, alters=alters, blocks=blocks, events=events)
+        return self.with_ties(
+            lambda name, ties: ties if name == EGO_BLOCK else ties.columns(index),
+            alters=alters,
+            events=events,
+        )
 
     def without_alters(self) -> Self:
         """The ordinary network among the egos."""
@@ -146,80 +297,102 @@ class EgoNetwork:
         dropped = len(self.alters) - len(kept.alters)
         note = f"{dropped:,} alters tied to fewer than {min_degree} egos were left out."
         if min_degree >= self.min_degree:  # the observed ties alone now decide who is in
-            kept = replace(kept, min_degree=min_degree, blocks=kept._holding_out(False))
+            kept = replace(kept, min_degree=min_degree, **kept._holding_out(False))
         return replace(kept, notes=(*self.notes, note)) if dropped else kept
 
-    def _holding_out(self, hidden: bool) -> dict[str, Ties]:
-        """The blocks with all their hidden pairs held out, or none."""
-        return {
-            name: replace(ties, held_out=ties.hidden if hidden else ties.hidden > ties.hidden)
-            for name, ties in self.blocks.items()
-        }
+    def _holding_out(self, hidden: bool) -> dict[str, Any]:
+        """The fields with all their hidden pairs held out, or none."""
+        return self._changed(
+            lambda _, ties: replace(
+                ties, held_out=ties.hidden if hidden else ties.hidden > ties.hidden
+            )
+        )
 
-    def locate(
-        self, pairs: Any, any_egos: bool = False
-    ) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each block: which of the (label, label) rows lie in it, their rows and columns.
+    def rows(self, pairs: Any, any_egos: bool = False) -> Rows:
+        """From rows of two labels, each followed by its period, its layer, both or neither.
 
         With ``any_egos``, two egos are a pair even in a two-mode network.
         """
         table = pairs if isinstance(pairs, pd.DataFrame) else pd.DataFrame(list(pairs))
-        if len(table) and table.shape[1] != 2:
-            raise InputError("Each pair must be a row of two labels.")
-        codes, distinct = pd.factorize(table.to_numpy(object).ravel(), use_na_sentinel=False)
-        distinct = as_labels(distinct)
-        ends = distinct.to_numpy()[codes].reshape(-1, 2)
-        index = self.labels.get_indexer(distinct)[codes].reshape(-1, 2)
-        n = len(self.egos)
-        if (index < 0).any():
-            raise InputError(f"The network has no node {ends[index < 0][0]!r}.")
-        (source, target), unpaired = index.T, self.two_mode and not any_egos
+        axes = {"period": self.periods, "layer": self.layers}
+        if len(table) and not 2 <= table.shape[1] <= 2 + sum(map(bool, axes.values())):
+            more = " and ".join(f"its {axis}" for axis in axes if axes[axis])
+            more = f", and then if you wish {more}" * bool(more)
+            raise InputError(f"Each pair must be a row of two labels{more}.")
+        ends = table.iloc[:, :2].to_numpy(object)
+        index = _numbers(ends.ravel(), self.labels, "node").reshape(-1, 2)
+        n, (source, target), unpaired = len(self.egos), index.T, self.two_mode and not any_egos
         for faulty, why in (
             (source == target, "is one node twice"),
             (index.min(axis=1) >= n, "joins two alters, and such pairs are outside the model"),
             (unpaired & (index.max(axis=1) < n), "joins two egos of a two-mode network"),
         ):
             if faulty.any():
-                raise InputError(f"The pair {tuple(ends[faulty][0])} {why}.")
-        return self._locate_positions(index)
+                raise InputError(f"The pair {tuple(self.labels[index[faulty][0]])} {why}.")
+        numbers = dict.fromkeys(axes, np.full(len(index), EVERY))
+        for axis, column in self.axes_of(table).items():
+            numbers[axis] = _numbers(column.to_numpy(object), axes[axis], axis)
+        return Rows(index.T, **numbers)
 
-    def _locate_positions(
-        self, index: np.ndarray
-    ) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        n, (source, target) = len(self.egos), index.T
-        names = [EGO_BLOCK, *alter_block_names(self.directed)]
-        block = np.where(source >= n, len(names) - 1, target >= n)
-        row = np.where(source < n, source, target)
-        column = np.where(block == 0, target, index.max(axis=1) - n)
-        found = {name: np.flatnonzero(block == k) for k, name in enumerate(names)}
-        return {
-            name: (at, row[at], column[at])
-            for name, at in found.items()
-            if name in self.blocks or len(at)
-        }
+    def axes_of(self, table: pd.DataFrame) -> dict[str, pd.Series]:
+        """The columns of a table of pairs that name a ``"period"`` and a ``"layer"``."""
+        columns = [table.iloc[:, k] for k in range(2, table.shape[1])]
+        if not len(table) or not columns:
+            return {}
+        first = as_labels(columns[0].iloc[:1])[0]
+        is_layer = first in self.layers and (
+            columns[0].name == "layer" or first not in self.periods
+        )
+        order = ("period", "layer")[:: -1 if is_layer or not self.periods else 1]
+        return dict(zip(order, columns, strict=False))
+
+    def locate(self, pairs: Any) -> dict[str, Place]:
+        """For each of ``blocks``: which of the pairs lie in it, and their rows and columns."""
+        places = self.rows(pairs).located(len(self.egos), self.directed)
+        return {name: places[name] for name in self.blocks}
 
     def hide(self, pairs: Iterable[Any]) -> Self:
-        """The network with these (label, label) pairs unobserved, and their counts forgotten.
+        """The network with these pairs unobserved, and their counts forgotten.
 
-        Every alter stays, as one that was seen, even if its only tie is now hidden.
+        Each is (label, label), and then a period or a layer if it is hidden only there. Every
+        alter stays, as one that was seen, even if its only tie is now hidden.
         """
-        blocks = {}
-        for name, (_, rows, columns) in self.locate(pairs).items():
-            ties = self.blocks[name]
-            added = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), ties.hidden.shape)
-            if name == EGO_BLOCK and not self.directed:
-                added = added + added.T
-            blocks[name] = Ties.of(
-                ties.counts, ties.hidden + added, ties.held_out + (added > ties.hidden)
-            )
-        hidden = replace(self, blocks=blocks)
+        slices, n = [], len(self.egos)
+        places = self.rows(pairs).by_slice(self.every_slice, n)
+        for one, own in zip(self.every_slice, places, strict=True):
+            blocks = {}
+            for name, (_, rows, columns) in own.items():
+                ties, marks = one.blocks[name], np.ones(len(rows), bool)
+                added = sparse.csr_array((marks, (rows, columns)), ties.hidden.shape)
+                if name == EGO_BLOCK and not one.directed:
+                    added = added + added.T
+                blocks[name] = Ties.of(
+                    ties.counts, ties.hidden + added, ties.held_out + (added > ties.hidden)
+                )
+            slices.append(one._replace(blocks=blocks))
+        hidden = self.with_slices(slices)
         if self.events is None:
             return hidden
-        return replace(hidden, events=self.events.take(~hidden._is_hidden(self.events.ends)))
+        return replace(hidden, events=self.events.take(~hidden._is_hidden(self.events)))
 
-    def _is_hidden(self, ends: np.ndarray) -> np.ndarray:
-        found = np.zeros(ends.shape[1], bool)
-        for name, (at, rows, columns) in self._locate_positions(ends.T).items():
-            if len(at):
-                found[at] = self.blocks[name].hidden[rows, columns]
+    def _is_hidden(self, events: Events) -> np.ndarray:
+        found, every = np.zeros(len(events.counts), bool), np.full(len(events.counts), EVERY)
+        period = events.phases if self.periods and events.phases is not None else every
+        layer = events.kinds if self.layers and events.kinds is not None else every
+        places = Rows(events.ends, period, layer).by_slice(self.every_slice, len(self.egos))
+        for one, own in zip(self.every_slice, places, strict=True):
+            for name, (at, rows, columns) in own.items():
+                if len(at):
+                    found[at] = one.blocks[name].hidden[rows, columns]
         return found
+
+
+def _numbers(values: Any, names: Any, noun: str) -> np.ndarray:
+    """The position of each value among ``names``."""
+    codes, distinct = pd.factorize(np.asarray(values, object), use_na_sentinel=False)
+    distinct = as_labels(distinct)
+    index = names if isinstance(names, pd.Index) else pd.Index(names, object)
+    if ((found := index.get_indexer(distinct)) < 0).any():
+        choice = "" if noun == "node" else f"; its {noun}s are {examples(names, 12)}"
+        raise InputError(f"The network has no {noun} {distinct[found < 0][0]!r}{choice}.")
+    return found[codes]

@@ -1,6 +1,5 @@
 """What a network is made of: blocks of ties, and the calls behind them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -68,6 +67,8 @@ class Events(NamedTuple):
     times: np.ndarray | None = None  # datetime64[s], all on one clock; NaT where it is not known
     kinds: np.ndarray | None = None  # positions in ``layers``
     layers: tuple[str, ...] = ()
+    phases: np.ndarray | None = None  # positions in ``periods``
+    periods: tuple[str, ...] = ()
 
     def take(self, index: np.ndarray) -> Self:
         """The calls at these positions, or under this mask."""
@@ -77,6 +78,7 @@ class Events(NamedTuple):
             counts=self.counts[index],
             times=None if self.times is None else self.times[index],
             kinds=None if self.kinds is None else self.kinds[index],
+            phases=None if self.phases is None else self.phases[index],
         )
 
     def among(self, nodes: np.ndarray, n_nodes: int) -> Self:
@@ -85,13 +87,6 @@ class Events(NamedTuple):
         position[nodes] = np.arange(len(nodes))
         ends = position[self.ends]
         return self._replace(ends=ends).take((ends >= 0).all(axis=0))
-
-    def with_layers(self, names: Sequence[str]) -> Self:
-        """With a new name for each layer. They are sorted, and those of one name are merged."""
-        if self.kinds is None:
-            return self
-        layers, codes = np.unique(np.array(names, object), return_inverse=True)
-        return self._replace(kinds=codes[self.kinds], layers=tuple(layers))
 
 
 class Parts(NamedTuple):

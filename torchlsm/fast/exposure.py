@@ -25,7 +25,7 @@ class FastExposure(Exposure):
     def hazard(self) -> Tensor:
         if type(self.family) is Bernoulli:
             return shifted_softplus_sums(self.eta.flatten(-3, -2), self.activities[..., None, :])
-        if self.family.exponential:
+        if self.family is not None and self.family.exponential:
             rates = self.eta.exp().sum((-3, -2))
             return self.activities.exp()[..., None, :, None] * rates[..., None, :]
         return super().hazard

@@ -29,7 +29,7 @@ from torchlsm.model.block import Predictor
 from torchlsm.model.geometries import Squared
 from torchlsm.model.joint import JointModel
 from torchlsm.model.quadrature import MAX_GRID_DIM, Quadrature
-from torchlsm.model.selection import Exposure
+from torchlsm.model.selection import Exposure, common_family
 from torchlsm.model.tensors import Values, strips, take
 from torchlsm.model.terms import ALTER_ACTIVITY, ALTER_ACTIVITY_SCALE, slope_name
 
@@ -43,15 +43,18 @@ _HELD_OUT_PAIR = 30  # its cost, in pairs of a tile
 
 
 def can_integrate(model: JointModel) -> bool:
-    family, blocks = model.family, model.alter_blocks
+    blocks = model.alter_blocks
+    family = common_family(blocks) if blocks else None
     return bool(
-        blocks
+        family
         and type(model.geometry) is Squared
         and model.options.dim <= MAX_GRID_DIM
         and not (model.redefines_density or (model.encoder and "w" in model.encoder.names))
         and not any(slope_name(block.pairs) in model.latents for block in blocks)
-        and not (family.tie_cumulant or family.parameters)
-        and (family.binary or top_degree(model) <= _MAX_EVENTS)
+        and not (family.tie_cumulant or blocks[0].pairs.tag)  # a layer has a slope too
+        and not any(term.follows_ties for block in blocks for term in block.terms)
+        and not (model.network.periods and any(one.pairs.ties.held_out.nnz for one in blocks))
+        and ((family.binary and not model.network.periods) or top_degree(model) <= _MAX_EVENTS)
     )
 
 
@@ -86,7 +89,7 @@ class AlterIntegral:
         ``rough`` allows many slots to be interpolated, to about 0.001 each.
         """
         slots, exposure = self.slots, self.selection.exposure(nodes, values)
-        centroids, etas = slots.centroids(values["z"]), self.selection.predictors(values)
+        centroids, etas = self._centroids(values), self.selection.predictors(values)
         on_lattice = self.cost(nodes, rough) < self.cost(nodes, False)
         logs = self._log_integrals(exposure, centroids, on_lattice=on_lattice)
         if exposure.mix is None:
@@ -112,7 +115,7 @@ class AlterIntegral:
     def positions(self, nodes: Quadrature, values: Values) -> tuple[Tensor, Tensor]:
         """Each alter's posterior mean (M, D) and covariance (M, D, D), given one state."""
         slots, exposure = self.slots, self.selection.exposure(nodes, values)
-        tables, centroids = self._tables(exposure)[0], slots.centroids(values["z"])
+        tables, centroids = self._tables(exposure)[0], self._centroids(values)
         dim = len(centroids)
         powers = [
             (),
@@ -133,7 +136,7 @@ class AlterIntegral:
     def activities(self, nodes: Quadrature, values: Values) -> Tensor:
         """The mean of each alter's activity b, as that of a Gaussian with its E exp(±b/2)."""
         exposure = self.selection.exposure(nodes, values)
-        centroids = self.slots.centroids(values["z"])
+        centroids = self._centroids(values)
         down, up = (self._log_integrals(exposure, centroids, power) for power in (-0.5, 0.5))
         return self._by_alter(exposure, values, (up - down)[None])[0]
 
@@ -143,7 +146,7 @@ class AlterIntegral:
         slots, exposure = self.slots, self.selection.exposure(nodes, values)
         tables, axis = self._tables(exposure)[0], nodes.axis
         slot, shift = self._drawn_slots(exposure, values, generator)
-        bells = self._bells(nodes, slots.centroids(values["z"]), slice(None), tables.dtype)
+        bells = self._bells(nodes, self._centroids(values), slice(None), tables.dtype)
         sums = [one.mT.flatten(1, 2) for one in self._contract(tables, bells, slice(None))]
         table, cell, coordinates = slots.table[slot], torch.zeros_like(slot), []
         for bell, later in zip(bells, [*sums[-2::-1], tables], strict=True):
@@ -160,6 +163,9 @@ class AlterIntegral:
             level = _categorical((self._tilts(exposure)[table] - hazard).softmax(-1), generator)
             drawn[ALTER_ACTIVITY] = values[ALTER_ACTIVITY_SCALE].exp() * nodes.activities[level]
         return {name: value.to(values["z"]) for name, value in drawn.items()}
+
+    def _centroids(self, values: Values) -> Tensor:
+        return self.slots.centroids(self.model.paths.facing_alters(values))
 
     def _mixed(self, exposure: Exposure, by_slot: Tensor, slot: Tensor, kind: Tensor) -> Tensor:
         """At these slots, for alters of these kinds."""
@@ -179,7 +185,7 @@ class AlterIntegral:
 
     def _shares(self, exposure: Exposure, values: Values) -> tuple[Tensor, Tensor]:
         """An alter's posterior as a mixture: of its own slot, and of those with one more tie."""
-        logs = self._log_integrals(exposure, self.slots.centroids(values["z"]))
+        logs = self._log_integrals(exposure, self._centroids(values))
         log_odds = self._log_odds(exposure, logs, self.selection.predictors(values))
         added = (log_odds.exp() * self.held_out.in_block).sum(0).clamp(_TINY, 1 / _TINY)
         own = added.new_tensor(~self.held_out.is_short)

@@ -42,10 +42,20 @@ class Mesh(Tiles):
 
     def with_gradients(self, eta: Predictor, parts: Parts) -> tuple[Tensor, list[Any]]:
         own: list[Part] = [_distinct_pairs]
-        for term in eta.terms[:1]:  # two that the mesh can take have the same support
-            ends = (side.split(_LISTED_AT_ONCE, 1) for side in term.support())  # type: ignore[operator]
+        if eta.terms:
+            ends = (side.split(_LISTED_AT_ONCE, 1) for side in _support(eta))
             own += [partial(_correction, *pair) for pair in zip(*ends, strict=True)]
         return Eager.with_gradients(self, eta, lambda: less_hidden(eta, own))
+
+
+def _support(eta: Predictor) -> tuple[Tensor, Tensor]:
+    """The pairs at which any term adds something."""
+    first, *others = (term.support() for term in eta.terms)  # type: ignore[operator]
+    if not others:
+        return first
+    n = eta.pairs.n_columns
+    keys = torch.cat([row * n + column for row, column in (first, *others)], 1).unique()[None]
+    return keys // n, keys % n
 
 
 def _correction(row: Tensor, column: Tensor, eta: Predictor) -> Tensor:
@@ -61,6 +71,7 @@ def _distinct_pairs(eta: Predictor) -> Tensor:
     total = torch.stack([_all_pairs(member) for member in members]).view(batch).to(eta.rows)
     if pairs.within:
         selves = eta.hazard((eta.row_offset + eta.column_offset)[..., None, :])
+        selves = selves if pairs.presence is None else selves * pairs.presence
         total = total - selves.mean((-2, -1)) * pairs.n_rows
     return total / 2 if pairs.symmetric else total
 
@@ -110,6 +121,8 @@ def _all_pairs(eta: Predictor) -> Tensor:
             coordinates = torch.cat([level[None], coordinates])
         if side and pairs.weight is not None:
             mass = mass * pairs.weight
+        if pairs.presence is not None and (pairs.within or not side):
+            mass = mass * pairs.presence
         grids.append(spread(coordinates, mass, [layers[side]] * layered + sizes))
 
     steps = [torch.fft.fftfreq(n, 1 / n, device=u.device, dtype=torch.float64) for n in shape]

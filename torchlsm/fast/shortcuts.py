@@ -23,7 +23,7 @@ def can_merge(model: JointModel) -> bool:
 
 def merged(model: JointModel) -> JointModel:
     """A model in which equal alters share their unknowns. It shares the user's own parts."""
-    groups = equal_alters(model.network, model.family.binary)
+    groups = equal_alters(model.network, model.is_binary)
     twin = JointModel(model.network, model.options, **model.parts(), groups=groups).to(model.like)
     state = model.state_dict()
     for key in per_alter_parameters(model):

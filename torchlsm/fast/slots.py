@@ -1,5 +1,7 @@
 """The distinct integrals that the alters need, laid out for batched matrix products."""
 
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -23,7 +25,13 @@ class Slots:
         blocks, (row, column) = selection.blocks, selection.held_out.listed
         counts = [block.pairs.ties.counts for block in blocks]
         counts = [one.sign() for one in counts] if blocks[0].family.binary else counts
-        own = sum(counts[1:], counts[0])
+        # An ego that drifts is another ego in each period.
+        periods = [block.pairs.period % len(selection.paths) for block in blocks]
+        by_period = (
+            [c for c, t in zip(counts, periods, strict=True) if t == k]
+            for k in range(len(selection.paths))
+        )
+        own = sparse.vstack([reduce(add, one) for one in by_period], "csr")
         n_egos, n_alters = own.shape
         added = sparse.csr_array(
             (np.ones_like(row), (row, np.arange(len(row)))), (n_egos, len(row))

@@ -18,7 +18,9 @@ class Anchors:
         contacts = model.network.contacts
         self._egos = SparseRows((contacts / (contacts.sum(axis=0) + 0.5)).T).to(model.like)
         # A binary tie, or an overdispersed count, says too little to pin an activity down.
-        is_pinned = model.family.exponential and ALTER_ACTIVITY in model.latents
+        is_pinned = (
+            all(one.exponential for one in model.families) and ALTER_ACTIVITY in model.latents
+        )
         self._blocks = model.alter_blocks * is_pinned
         self._events = model.latents[ALTER_ACTIVITY].information if is_pinned else model.like
 

@@ -42,7 +42,7 @@ def ascend(
         curvature |= {key(name, part): one for part, one in latent.curvatures().items()}
     scaled = {
         name: latent
-        for name, latent in model.latents.items()
+        for name, latent in model.factors.items()
         if {key(name), key(name, "raw_scale"), key(latent.scale_name)} <= starts.keys()
     }
     for name, latent in scaled.items():
@@ -55,7 +55,9 @@ def ascend(
         for name, latent in scaled.items():
             log_unit = sign * latent.log_unit(values[key(latent.scale_name)])
             values[key(name)] = values[key(name)] * log_unit.exp()
-            values[key(name, "raw_scale")] = values[key(name, "raw_scale")] + log_unit
+            values[key(name, "raw_scale")] = values[key(name, "raw_scale")] + latent.pooled(
+                log_unit
+            )
         return values
 
     with _replaceable_parameters(model) as put:

@@ -66,7 +66,7 @@ class Density:
         for name, latent in self.latents.items():
             if name in ("z", "w"):
                 latent.information += 1  # even a node without ties is hemmed in by the others
-            elif model.family.binary and name in self.scaled:
+            elif model.is_binary and name in self.scaled:
                 latent.information /= 2  # a tie that was likely anyway tells little
         is_near = isinstance(model.geometry, Radial) and model.encoder is None
         self._anchors = Anchors(model) if is_near and "w" in self.latents else None

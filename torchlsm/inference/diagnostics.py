@@ -9,6 +9,7 @@ from scipy.special import ndtri, stdtrit
 from torch import Tensor
 
 from torchlsm.model.joint import JointModel
+from torchlsm.model.layers import LAYER_WEIGHTS, untagged
 from torchlsm.model.tensors import Values
 
 DISTANCES = "distances"
@@ -47,7 +48,7 @@ def diagnose(
 ) -> pd.DataFrame:
     """A row for each coefficient and scale, and one for the worst twentieth of ego distances."""
     coefficients = model.coefficients
-    scales = {name: draws[own] for name, own in scale_names(model, draws).items()}
+    scales = {name: one for name, (one, _) in scalars(model, draws).items()}
     scales = {name: one for name, one in scales.items() if (one != one[0]).any() or n_chains == 1}
     named = torch.cat([coefficients.of(draws), *(one[:, None] for one in scales.values())], 1)
     table = pd.DataFrame(mixing(named, n_chains), [*coefficients.labels, *scales], ["r_hat", "ess"])
@@ -64,10 +65,19 @@ def diagnose(
     return table.assign(divergences=divergences, converged=converged).rename_axis("quantity")
 
 
-def scale_names(model: JointModel, draws: Values) -> dict[str, str]:
-    """The scalar unknowns that are no coefficients, by the names under which they are reported."""
-    scalars = (name for name, value in draws.items() if value.ndim == 1)
-    return {k.replace("log_", ""): k for k in scalars if k not in model.coefficients.factors}
+def scalars(model: JointModel, draws: Values) -> dict[str, tuple[Tensor, bool]]:
+    """The scalar unknowns that are no coefficients, by the names under which they are reported,
+    and whether each is held as a logarithm."""
+    layers, factors = model.network.layers, model.coefficients.factors
+    found = {
+        untagged(name.replace("log_", ""), layers): (value, "log_" in name)
+        for name, value in draws.items()
+        if value.ndim == 1 and name not in factors
+    }
+    if LAYER_WEIGHTS in draws:
+        slopes = model.layer_slopes(draws).to(draws["z"]).unbind(-1)
+        found |= {f"slope[{k}]": (one, True) for k, one in zip(layers, slopes, strict=True)}
+    return found
 
 
 def mixing(draws: Tensor, n_chains: int) -> np.ndarray:

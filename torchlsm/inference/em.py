@@ -22,6 +22,7 @@ from torchlsm.model.latents import Effects, Latent, Positions
 from torchlsm.model.precision import full_precision
 from torchlsm.model.priors import Gaussian
 from torchlsm.model.tensors import Values, as_batch, detached, member
+from torchlsm.model.walks import DRIFT, Drift
 
 # A step must earn this share of its first-order gain; less lets a full step bounce to and fro.
 _SUFFICIENT_GAIN = 0.1
@@ -53,8 +54,8 @@ def em_step(model: JointModel) -> Tensor:
     }
     remaining -= {part for factor in free.values() for part in factor.parameters()}
     coefficients = model.coefficients.factors
-    effects = [name for name in free if name not in ("z", "w", *coefficients)]
-    for group in (["z"], ["w"], coefficients, effects):
+    effects = [name for name in free if name not in ("z", "w", DRIFT, *coefficients)]
+    for group in (["z"], ["w"], [DRIFT], coefficients, effects):
         if names := [name for name in group if name in free and name in model.unknowns]:
             elbo = _update_factors(model, names, elbo)
     for factor in model.factors.values():
@@ -89,7 +90,10 @@ def position_hessian(model: JointModel, name: str, belief: Values) -> Tensor:
     total = belief[name].new_zeros(*belief[name].shape, model.options.dim)
     for block in model.blocks:
         if name in (sides := ("z", block.pairs.partner)):
-            hessians, stretch = tile_hessians(block.predictor(belief)), block.stretch(belief)
+            hessians, stretch = (
+                tile_hessians(block.predictor(belief)),
+                block.stretch(block.seen(belief)),
+            )
             assert stretch
             own = sum(one for one, side in zip(hessians, sides, strict=True) if side == name)
             total += block.pairs.times * stretch[0].mT @ own @ stretch[0]
@@ -107,7 +111,7 @@ def _update_factors(model: JointModel, names: list[str], elbo: Tensor) -> Tensor
         total = sum((one.log_prior(belief) for one in factors), model.log_likelihood(belief))
         gradients = torch.autograd.grad(total, leaves)
     bends: list[Tensor | None]
-    if not _has_exact_curvature(model):
+    if names == [DRIFT] or not _has_exact_curvature(model):
         bends = [None] * n
     elif isinstance(factors[0], Positions):
         bends = [position_hessian(model, names[0], belief)]
@@ -144,6 +148,8 @@ def _proposal(
         target = _floored_inverse(precision, 0.5 / torch.linalg.eigvalsh(factor.covariance)[-1])
     else:
         target = -weight / (2 * by_spread)
+        if isinstance(factor, Drift):  # distance is not convex, so ties can take precision away
+            target = 1 / (1 / target).clamp(min=prior_precision)
         step = gradient * target if bend is None else gradient / (prior_precision + bend / weight)
     return step, target, (by_mean * step).sum()
 
@@ -159,7 +165,9 @@ def _update_prior_scale(
 
 def _has_exact_curvature(model: JointModel) -> bool:
     """Otherwise the ties stand in for A″: on a mesh, it would cost a visit to every pair."""
-    is_simple = type(model.geometry) is Squared and not model.family.tie_cumulant
+    is_simple = type(model.geometry) is Squared and not any(
+        one.tie_cumulant for one in model.families
+    )
     return is_simple and all(one.sums.name != "mesh" for one in model.blocks)
 
 

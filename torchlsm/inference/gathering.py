@@ -8,6 +8,7 @@ from torch import Tensor
 from torchlsm.inference.alignment import procrustes
 from torchlsm.inference.posterior import Posterior
 from torchlsm.model.quadrature import Quadrature
+from torchlsm.model.walks import DRIFT
 
 _ALTER_DRAWS_KEPT = 100
 _SEGMENTS = 8  # of the chains, whose means tell how many independent draws a node has
@@ -39,6 +40,15 @@ def complete_(posterior: Posterior, nodes: Quadrature | None) -> None:
     rotation, shift = rotation @ turn, shift @ turn + move
     clouds = {"z": torch.baddbmm(shift, egos, rotation, out=aligned)}
     state = {name: value[shown].mean(0) for name, value in draws.items() if name not in ("z", "w")}
+    if DRIFT in draws:
+        drift = draws[DRIFT] @ rotation[:, None]
+        state[DRIFT], paths = (
+            drift[shown].mean(0),
+            model.paths({"z": aligned, DRIFT: drift.to(model.like)}),
+        )
+        paths = paths.to(egos).flatten(1, 2)
+        covariances = _covariances(paths, paths[shown].mean(0), posterior.n_chains)
+        posterior.covariances[DRIFT] = covariances.unflatten(0, (-1, egos.shape[1])).to(model.like)
     if "w" in draws:
         clouds["w"] = draws["w"] @ rotation + shift
         step = posterior.n_chains * max(1, len(egos) // _ALTER_DRAWS_KEPT)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from torchlsm.inference.coordinates import Target, Whitening
 from torchlsm.inference.density import Density
+from torchlsm.inference.diagnostics import DISAGREEING, Standard, diagnose
 from torchlsm.inference.metric import curved_whitening
 from torchlsm.inference.plan import ROUGH_GRIDS
 from torchlsm.inference.stage import Drawn, Stage, rivals
@@ -26,6 +27,7 @@ _LEAST_CAUTION = 0.45  # of the step, after repeated instability
 _POWER_ITERATIONS = 6
 _WARM_UP = (1 / 9, 1.5), (2 / 9, 0.7)  # shares of the steps, and their frictions
 _FRICTION = 0.2
+_WITH_MARGIN = Standard(DISAGREEING, 0, binds_scales=False)
 _SAME_HEIGHT = 4.0  # standard deviations of the log density
 
 
@@ -45,12 +47,24 @@ def by_langevin(stage: Stage, starts: Tensor) -> Drawn:
     chains = [chains[k] for k in rivals(heights, _SAME_HEIGHT * stage.spread)]
     n_rounds = math.ceil((stage.settings.draws or min(stage.plan.draws, steps // 3)) / len(chains))
     rounds = starts.new_empty(n_rounds, len(chains), starts.shape[1])
+    stride = max(1, round(2 * steps / (3 * rounds.shape[:2].numel())))
+    _fill_(rounds, chains, stride)
+    if stage.plan.spare > 1 and not _agree(density, rounds):
+        _fill_(rounds, chains, stride * stage.plan.spare)
+    return Drawn(rounds, stage.nodes(rounds[-1]), sum(chain.upsets for chain in chains))
+
+
+def _fill_(rounds: Tensor, chains: list["Langevin"], stride: int) -> None:
     for number, chain in enumerate(chains):
         chain.upsets = 0
         for point in rounds[:, number]:
-            chain.run(max(1, round(2 * steps / (3 * rounds.shape[:2].numel()))), _FRICTION)
+            chain.run(stride, _FRICTION)
             point.copy_(chain.point[0])
-    return Drawn(rounds, stage.nodes(rounds[-1]), sum(chain.upsets for chain in chains))
+
+
+def _agree(density: Density, rounds: Tensor) -> bool:
+    draws = density.values(rounds.flatten(0, 1))
+    return bool(diagnose(density.model, draws, rounds.shape[1], _WITH_MARGIN)["converged"].all())
 
 
 def _rescaled(density: Density, unit: Tensor, squares: Tensor) -> Tensor:

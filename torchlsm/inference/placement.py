@@ -10,6 +10,8 @@ from scipy import sparse
 from torch import Tensor
 
 from torchlsm.data.network import EGO_BLOCK, EgoNetwork, Ties
+from torchlsm.data.slices import Slice
+from torchlsm.data.wording import examples
 from torchlsm.errors import InputError
 from torchlsm.fast.integral import AlterIntegral
 from torchlsm.inference.ascent import ascend, key
@@ -64,14 +66,29 @@ def _joined(network: EgoNetwork, newcomers: EgoNetwork) -> EgoNetwork:
         raise InputError(f"The fit has no ego {newcomers.egos[np.argmin(rows)]!r}.")
     ones = np.ones(len(rows), np.int64)
     spread = sparse.csr_array((ones, (rows, np.arange(len(rows)))), (len(network.egos), len(rows)))
-    blocks = dict(network.blocks)
-    for name, new in newcomers.blocks.items():
-        if name != EGO_BLOCK:
-            counts = sparse.hstack([blocks[name].counts, spread @ new.counts])
-            blocks[name] = Ties.of(
-                counts, sparse.hstack([blocks[name].hidden, spread @ new.hidden])
+    for axis in ("periods", "layers"):
+        own, new = getattr(network, axis), getattr(newcomers, axis)
+        if bool(own) != bool(new) or not set(new) <= set(own):
+            raise InputError(
+                f"The fit's {axis} are {examples(own, 12) or 'none'}, and those of the new alters "
+                f"{examples(new, 12) or 'none'}; read and split them alike."
             )
-    return replace(network, alters=network.alters + newcomers.alters, blocks=blocks, events=None)
+    added = {newcomers.names_of(one): one for one in newcomers.every_slice}
+    empty = Ties.of((len(rows), len(newcomers.alters)))
+
+    def extended(one: Slice) -> Slice:
+        new, blocks = added.get(network.names_of(one), one._replace(blocks={})), dict(one.blocks)
+        if new.directed != one.directed:
+            raise InputError("The new alters' layers must be directed exactly if the fit's are.")
+        for name in blocks.keys() - {EGO_BLOCK}:
+            both = zip(
+                blocks[name].matrices[:2], new.blocks.get(name, empty).matrices, strict=False
+            )
+            blocks[name] = Ties.of(*(sparse.hstack([old, spread @ more]) for old, more in both))
+        return one._replace(blocks=blocks)
+
+    joined = network.with_slices(map(extended, network.every_slice))
+    return replace(joined, alters=network.alters + newcomers.alters, events=None)
 
 
 def _variational(
@@ -101,8 +118,8 @@ def _importance_sampled(model: JointModel, values: Values, n_new: int) -> tuple[
     values = {name: value for name, value in means(values).items() if name != ALTER_ACTIVITY}
     observed = []
     for block in model.alter_blocks:
-        ties = model.network.blocks[block.pairs.name]
-        counts = ties.counts.sign() if model.family.binary else ties.counts
+        ties = block.pairs.ties
+        counts = ties.counts.sign() if block.family.binary else ties.counts
         by_alter = sparse.csr_array(counts.T), sparse.csr_array(ties.hidden.T)
         observed.append((block, block.predictor(values), *by_alter))
     centres, covariances = start.new_empty(n_new, dim), start.new_empty(n_new, dim, dim)
@@ -120,9 +137,10 @@ def _importance_sampled(model: JointModel, values: Values, n_new: int) -> tuple[
                 counts, hidden = (egos.new_tensor(one[own].toarray())[:, None] for one in matrices)
                 full = block.closeness_to(places, values).mT.unflatten(0, points.shape[:2])
                 full = full + eta.offset(every_ego, alters)[..., None, :] + activity.sum(-1, True)
-                log_weight += (
-                    eta.family.log_prob(full, counts, **eta.parameters) * (1 - hidden)
-                ).sum(-1)
+                counted = (1 - hidden) * egos.new_tensor(block.pairs.observed)
+                log_weight += (eta.family.log_prob(full, counts, **eta.parameters) * counted).sum(
+                    -1
+                )
             weight = log_weight.softmax(-1)[..., None]
             mean = (weight * points).sum(1)
             centred = points - mean[:, None]

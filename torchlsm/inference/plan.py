@@ -17,6 +17,7 @@ from torchlsm.model.geometries import BOUNDED, Squared
 from torchlsm.model.joint import JointModel
 from torchlsm.model.quadrature import Quadrature
 from torchlsm.model.tensors import Stream
+from torchlsm.model.walks import DRIFT
 
 METHODS = "lbfgs", "em", "svi"
 # Cells of Y and of the distinct columns of X, past which the search economises.
@@ -24,10 +25,12 @@ LARGE_CELLS, HUGE_CELLS = 2_000_000, 200_000_000
 MAX_HEAVY_TAILED_NODES = 5000
 # The cost of a gradient is in units of one pair of a tile, about 5 ns on one core.
 MAX_HMC_COST = 300_000
+MAX_HMC_DRIFT = 1000  # numbers in the walks of positions, which add many unknowns for few pairs
 MAX_LANGEVIN_PAIRS = 100_000_000  # that are visited one by one, where no mesh serves
 MAX_EGO_NODES = 30_000_000  # egos × kinds of alter × nodes of the grid
 HMC_BUDGET, LANGEVIN_BUDGET = 8e9, 4e9
 _LANGEVIN_STEPS = 150, 1500  # the least and the most, whatever the budget
+_MOST_SPARE = 4
 _LANGEVIN_DRAWS, _KEPT_NUMBERS = (40, 400), 20_000_000
 ROUGH_GRIDS = (0.8, 0.6), (0.8, 0.75)  # the reach and density of those that may give forces
 _OVERHEAD = 300_000  # of an evaluation, however many chains share it
@@ -64,6 +67,7 @@ class Sampling:
     budget: float  # for HMC in units of cost, and for Langevin dynamics in steps
     draws: int = 0  # to keep, if that is not up to the diagnostics
     most_starts: int = 3  # that compete for the chains
+    spare: int = 0  # times as long that Langevin's chains may run again, if they disagree
 
     def share_of_budget(self, cost: float) -> float:
         """That one evaluation of all of HMC's chains takes."""
@@ -86,7 +90,8 @@ def plan_search(
     elif restarts is None and (from_own_state or method == "svi" or cells > HUGE_CELLS):
         restarts = 1
     elif restarts is None:  # only closed forms make a batch of ten nearly free
-        restarts = 3 if cells > LARGE_CELLS or method == "em" or working.is_noisy else 10
+        is_dear = cells > LARGE_CELLS or method == "em" or working.is_noisy or model.drifts
+        restarts = 3 if is_dear else 10
     sums = [block.sums.name for block in working.blocks]
     distinct = 0 if working is model else working.w.shape[0]
     return Plan(method, restarts, sums, distinct, cells > LARGE_CELLS, from_own_state), working
@@ -108,10 +113,14 @@ def plan_calibration(model: JointModel, effort: float = 1.0) -> Sampling | None:
             model.belief(), reach=reach, density=density
         )
     cost = gradient_cost(model, integral, nodes)
-    if cost > MAX_HMC_COST:
-        steps = np.clip(LANGEVIN_BUDGET / (cost + _OVERHEAD), *_LANGEVIN_STEPS) * effort
+    if cost > MAX_HMC_COST or (model.drifts and model.latents[DRIFT].size > MAX_HMC_DRIFT):
+        affordable = LANGEVIN_BUDGET / (cost + _OVERHEAD)
+        steps = np.clip(affordable, *_LANGEVIN_STEPS)
+        spare = min(int(affordable / steps), _MOST_SPARE)
         draws = int(np.clip(_KEPT_NUMBERS / _size(model, integral), *_LANGEVIN_DRAWS))
-        return Sampling("langevin", bool(integral), cost, 3, max(round(steps), 60), draws)
+        return Sampling(
+            "langevin", bool(integral), cost, 3, max(round(steps * effort), 60), draws, spare=spare
+        )
     # While an evaluation is mostly overhead, more chains are nearly free.
     n_chains = 4 if model.redefines_density else 16 if cost < _OVERHEAD / 12 else 8
     return Sampling("hmc", bool(integral), cost, n_chains, effort * HMC_BUDGET, most_starts=10)
@@ -151,7 +160,7 @@ def gradient_cost(
         own = costs["mesh" if block.sums.name == "mesh" else "tiles"] + _TIE * pairs.row.numel()
         total += own * (1 if type(block.geometry) is Squared else 2)
     total += _ego_nodes(model, nodes) * (4 + len(nodes.activities) / 2) if nodes else 0
-    total *= _OWN_PARAMETERS if model.family.parameters else 1
+    total *= _OWN_PARAMETERS if any(family.parameters for family in model.families) else 1
     return total + _COORDINATE * _size(model, integral)
 
 

@@ -16,6 +16,7 @@ from torchlsm.model.joint import JointModel
 from torchlsm.model.latents import draws
 from torchlsm.model.quadrature import Quadrature
 from torchlsm.model.tensors import Values, as_batch, means
+from torchlsm.model.walks import DRIFT
 
 _MOST_DRAWN_EGOS = 2000
 _ALTER_SUMMARY_DRAWS = 200
@@ -32,6 +33,7 @@ class Posterior:
         integrated: whether the alters were integrated out.
         state: the central state, which the map shows; without draws, also the variances.
         covariances: of ``"z"`` and ``"w"``, (n, D, D), with rotation and shift taken out.
+            Those of ``"drift"`` are of the egos in each period.
         draws: all but the alters' unknowns, round by round, each round with every chain. They are
             as sampled, so that the prior's centre keeps its meaning.
         alter_draws: the alters' unknowns in the draws that have these ``alter_draw_numbers``.
@@ -74,6 +76,20 @@ class Posterior:
             return mean, shared.expand(len(mean), -1, -1)
         return mean, torch.diag_embed(belief.get(f"{name}.variance", mean).expand_as(mean))
 
+    def positions_in(self, period: int) -> tuple[Tensor, Tensor]:
+        """The same for the egos in one period."""
+        belief, (centres, covariances) = self.belief(), self.positions("z")
+        if not self.model.drifts:
+            return centres, covariances
+        if DRIFT in self.covariances:
+            covariances = self.covariances[DRIFT][period]
+        else:
+            variances = belief[f"{DRIFT}.variance"].movedim(0, -1)
+            covariances = covariances + torch.diag_embed(
+                variances @ self.model.paths.basis[period] ** 2
+            )
+        return self.model.paths(belief)[period], covariances
+
     def states(self, n: int, generator: torch.Generator, alters: bool) -> Iterator[Values]:
         """``n`` joint draws in batches; the alters' unknowns are included only on request."""
         if self.draws:
@@ -110,7 +126,8 @@ class Posterior:
         return self.summary_states(alters, cells)
 
     def _n_nodes(self, alters: bool) -> int:
-        return len(self.model.network.labels if alters else self.model.network.egos)
+        network = self.model.network
+        return len(network.egos) * len(self.model.paths) + len(network.alters) * alters
 
     def _stored_states(self, n: int, generator: torch.Generator, alters: bool) -> Iterator[Values]:
         like = self.model.like

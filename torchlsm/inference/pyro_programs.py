@@ -74,7 +74,7 @@ def generative_model(model: JointModel, prefix: str = "", selected: bool = True)
     values = {LOG_PRIOR_SCALE: model.belief()[LOG_PRIOR_SCALE]} if model.learns_scale else {}
     for name, latent in _hyperparameters_first(model):
         values[name] = pyro.sample(prefix + name, _prior(latent, values))
-    labels, taken = model.coefficients.labels, len(model.blocks)
+    labels, taken = model.coefficients.labels, len({one.pairs.intercept for one in model.blocks})
     if labels[taken:]:
         in_own_units = model.coefficients.of(values).unbind(-1)
         for label, value in zip(labels[taken:], in_own_units[taken:], strict=True):
@@ -84,11 +84,10 @@ def generative_model(model: JointModel, prefix: str = "", selected: bool = True)
         counted = pairs.counted(slice(0, pairs.n_columns))
         # Pairs that do not count get a harmless η, so that no overflow reaches a gradient.
         harmless = eta(slice(None), everyone).where(counted, 0.0)
-        likelihood = TieDistribution(model.family, harmless, eta.parameters).mask(counted)
+        likelihood = TieDistribution(block.family, harmless, eta.parameters).mask(counted)
         with pyro.poutine.scale(scale=pairs.times):
-            pyro.sample(
-                f"{prefix}{pairs.name}_ties", likelihood.to_event(2), obs=pairs.dense_counts()
-            )
+            site = f"{prefix}{pairs.series}_ties" + f"_{pairs.period}" * bool(network.periods)
+            pyro.sample(site, likelihood.to_event(2), obs=pairs.dense_counts())
     for number, term in enumerate(model.user_terms):
         pyro.factor(f"{prefix}term_{number}_prior", zero + term.log_prior())
     if model.redefines_density:  # whatever a subclass adds to the above, selection included

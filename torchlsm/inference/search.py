@@ -20,6 +20,7 @@ from torchlsm.model.families import Poisson
 from torchlsm.model.joint import JointModel
 from torchlsm.model.priors import Gaussian
 from torchlsm.model.tensors import Values, as_batch, detached, member
+from torchlsm.model.walks import DRIFT
 from torchlsm.progress import Progress
 
 # Gains in the ELBO below which a run stops: enough to rank starts, and then to finish one.
@@ -174,7 +175,7 @@ def _anneal(model: JointModel, starts: Values, tolerance: float, passes: int, ti
 
     Where ties are rare the two families nearly agree. Models that no such mesh serves are left.
     """
-    if not (model.family.binary or model.family.exponential):
+    if not all(family.binary or family.exponential for family in model.families):
         return starts
     twin = copy.deepcopy(model, {id(buffer): buffer for buffer in model.buffers()})
     for block in twin.blocks:
@@ -204,3 +205,5 @@ def _adopt(model: JointModel, working: JointModel, turn: bool) -> None:
         rotation = principal_rotation(model.z.mean)
         for factor in (model.z, model.w):
             factor.assign_(factor.mean @ rotation, rotation.mT @ factor.covariance @ rotation)
+        if model.drifts:
+            model.latents[DRIFT].mean.copy_(model.latents[DRIFT].mean @ rotation)

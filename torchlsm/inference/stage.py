@@ -17,6 +17,7 @@ from torchlsm.model.latents import draw
 from torchlsm.model.quadrature import Quadrature
 from torchlsm.model.tensors import Values, as_batch, joined, means
 from torchlsm.model.terms import ALTER_ACTIVITY_SCALE
+from torchlsm.model.walks import DRIFT, turned
 
 MODE_GAP = 3.0  # in log density, within which a mode carries weight
 CLIMBS = (1.0, 15), (0.3, 40)  # each one's tolerance and passes
@@ -86,12 +87,11 @@ class Stage:
             states.append(as_batch({name: start[name] for name in start if name in density.start}))
         values = joined(states)
         if self.plan.integrated:
-            values = density.values(
-                self._climbed(density.coordinates(released({"z": values["z"]})))
-            )
+            maps = {name: values[name] for name in ("z", DRIFT) if name in values}
+            values = density.values(self._climbed(density.coordinates(released(maps))))
         if density.turns:
             rotation = procrustes(values["z"], best["z"].to(values["z"]), shifts=False)[0]
-            values |= {name: values[name] @ rotation for name in "zw" if name in values}
+            values = turned(values, rotation)
         points = density.coordinates(values)[: self.plan.n_chains]
         # The bound can shrink a set of effects to nothing, from where a chain is slow to return.
         coordinates = density.layout.unpack(points)

@@ -8,6 +8,7 @@ import torch
 from scipy import sparse, special
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
+from torchlsm.model.block import Block
 from torchlsm.model.joint import JointModel
 from torchlsm.model.tensors import means
 
@@ -32,15 +33,19 @@ def start_(model: JointModel, seed: int) -> None:
         factor.assign_(mean, variance * np.eye(factor.dim))
     start_prior_(model)
     belief, rng = model.belief(), np.random.default_rng(seed)
+    series: dict[str, list[Block]] = {}
     for block in model.blocks:
-        pairs = block.pairs
+        series.setdefault(block.pairs.intercept, []).append(block)
+    for name, blocks in series.items():
+        block, pairs = blocks[0], blocks[0].pairs
         ends = (torch.from_numpy(rng.integers(n, size=(1, _SAMPLED_PAIRS))) for n in pairs.shape)
         eta = replace(block, terms=[]).predictor(
             belief if model.has_jensen_bound else means(belief)
         )
         log_rate = eta(*ends).logsumexp(-1).item() - np.log(_SAMPLED_PAIRS)
-        density = (pairs.total + 0.5) / (pairs.size + 1)
-        model.latents[pairs.intercept].mean.fill_(np.log(density) - log_rate)
+        total, size = np.sum([(one.pairs.total, one.pairs.size) for one in blocks], 0)
+        density = (total + 0.5) / (size + 1)
+        model.latents[name].mean.fill_(np.log(density) - log_rate)
 
 
 @torch.no_grad()

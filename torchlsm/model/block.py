@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -87,6 +87,10 @@ class Predictor:
         """Its sum over some pairs."""
         hazard, weight = self.hazard(self(row, column)), self.pairs.weight
         hazard = hazard * (row != column) if self.pairs.within else hazard
+        if (presence := self.pairs.presence) is not None:
+            hazard = hazard * (
+                presence[row] * presence[column] if self.pairs.within else presence[row]
+            )
         return (hazard if weight is None else hazard * weight[column]).sum((-2, -1))
 
     def strips(self, depth: int = 0) -> Iterator[slice]:
@@ -105,16 +109,22 @@ class Predictor:
         self, cuts: Iterable[slice] = (), masked: bool = True
     ) -> Iterator[tuple[slice, Tensor]]:
         """Each strip with its η, down to its last row with a pair; −∞ where none counts."""
-        product = self.factors() if self.form else None
         for strip in cuts or self.strips():
-            rows = self.pairs.rows_of(strip)
-            if product is None:
-                eta = self(rows, strip).contiguous()
-            else:
-                eta = product[0][..., rows].mT @ product[1][..., strip]
-                for part in self.pair_parts(rows, strip):
-                    eta += part
+            eta = self.tile(self.pairs.rows_of(strip), strip)
             yield strip, self.pairs.mask_(eta, strip) if masked else eta
+
+    @torch.no_grad()
+    def tile(self, rows: slice, strip: slice) -> Tensor:
+        if self.form is None:
+            return self(rows, strip).contiguous()
+        eta = self._product[0][..., rows].mT @ self._product[1][..., strip]
+        for part in self.pair_parts(rows, strip):
+            eta += part
+        return eta
+
+    @cached_property
+    def _product(self) -> tuple[Tensor, Tensor]:
+        return self.factors()
 
     @property
     def form(self) -> tuple[float, float] | None:
@@ -229,24 +239,34 @@ def _recomputed(part: Part, eta: Predictor) -> Tensor:
 
 @dataclass
 class Block:
-    """Pairs, and how their ties depend on the unknowns. The model owns all these parts."""
+    """Pairs, and how their ties depend on the unknowns. The model owns all these parts.
+
+    Through its ``views`` it sees a state as that is in its own period and layer.
+    """
 
     pairs: Pairs
     family: Family
     geometry: Geometry
     terms: list[Term]
     sums: Sums = field(default_factory=Sums)
+    views: Sequence[Callable[[Values], Values]] = ()
+
+    def seen(self, values: Values) -> Values:
+        for view in self.views:
+            values = view(values)
+        return values
 
     def log_likelihood(self, values: Values) -> Tensor:
         """Σ log p(y | η) at a state. For a Gaussian belief, the bound Σ y·E[η] − A(log E exp η)."""
-        pairs, family, eta = self.pairs, self.family, self.predictor(values)
+        values = self.seen(values)
+        pairs, family, eta = self.pairs, self.family, self._predictor(values)
         if (covariance := self._covariance(values)) is None:
             total = self.sums.over_ties(eta)
         elif type(self.geometry) is Squared:
-            total = self.sums.over_ties(self.predictor(means(values)))
+            total = self.sums.over_ties(self._predictor(means(values)))
             total = total.add(trace(covariance), alpha=-pairs.total)
         else:  # a convex profile is at least its value at the mean squared distance
-            total = self.sums.over_ties(self.predictor(means(values)).farther(trace(covariance)))
+            total = self.sums.over_ties(self._predictor(means(values)).farther(trace(covariance)))
         if family.log_base:
             base = family.log_base(pairs.distinct_count, **eta.parameters)
             total = total + (base * pairs.distinct_weight).sum((-2, -1))
@@ -257,6 +277,13 @@ class Block:
         return total if pairs.times == 1 else pairs.times * total
 
     def predictor(self, values: Values) -> Predictor:
+        return self._predictor(self.seen(values))
+
+    def afresh(self) -> "Block":
+        """As it is for pairs that have had no tie."""
+        return replace(self, terms=[term for term in self.terms if not term.follows_ties])
+
+    def _predictor(self, values: Values) -> Predictor:
         pairs, geometry = self.pairs, self.geometry
         rows, columns = values["z"].mT, values[pairs.partner].mT
         terms = [term for term in self.terms if term.has_pair_part("z.covariance" in values)]
@@ -281,7 +308,7 @@ class Block:
 
     def stretch(self, values: Values) -> tuple[Tensor, Tensor] | None:
         """Most built-in geometries take in a slope, and a shared covariance, as a linear map of
-        the points and a shift of η."""
+        the points and a shift of η. ``values`` are as it has ``seen`` them."""
         covariance, log_slope = self._covariance(values), values.get(slope_name(self.pairs))
         geometry: Any = self.geometry
         if log_slope is None:

@@ -24,7 +24,10 @@ class Coefficients:
         scale: np.ndarray | float = 1.0,
         centres: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        """Record a factor whose design is (x − centre) / scale, with a centre per intercept."""
+        """Record a factor whose design is (x − centre) / scale, with a centre per intercept.
+
+        The intercepts come first, with one label each.
+        """
         if repeated := set(labels) & set(self.labels):
             raise InputError(f"Two terms are called {min(repeated)!r}; give each its own name.")
         new = slice(len(self.labels), len(self.labels) + len(labels))
@@ -33,7 +36,7 @@ class Coefficients:
         self.matrix = np.pad(self.matrix, (0, len(labels)))
         self.matrix[new, new] = np.eye(len(labels)) / scale
         for intercept, centre in (centres or {}).items():
-            self.matrix[self.labels.index(intercept), new] = -centre / scale
+            self.matrix[self.factors.index(intercept), new] = -centre / scale
 
     def of(self, values: Mapping[str, Tensor], variances: bool = False) -> Tensor:
         """The coefficients, or their variances, on the last axis."""

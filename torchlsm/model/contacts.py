@@ -16,7 +16,7 @@ from torchlsm.data.groups import shared_alters
 from torchlsm.data.network import EgoNetwork
 from torchlsm.errors import InputError
 from torchlsm.model.covariates import Covariate, combined, usable_scale
-from torchlsm.model.pairs import Pairs
+from torchlsm.model.pairs import Pairs, SparseTable
 from torchlsm.model.tensors import Index, Values, keep
 from torchlsm.model.terms import Builder, Linear
 
@@ -36,7 +36,7 @@ class FromContacts(Linear):
 
     def given(self, contacts: sparse.csr_array, like: Tensor) -> Self:
         twin = copy.copy(self)
-        twin._buffers = {}
+        twin._buffers, twin._modules = {}, {}
         twin.read_(contacts)
         return twin.to(like)
 
@@ -56,24 +56,15 @@ class _Busyness(FromContacts):
 
 
 class _Overlap(FromContacts):
-    """Only the pairs that share an alter are stored, by column."""
+    """Only the pairs that share an alter are stored."""
 
-    key: Tensor  # column × N + row, sorted, with one more than any pair's at the end
-    excess: Tensor  # x / scale
-    dense: Tensor | None
     is_sparse = True
 
     def read_(self, contacts: sparse.csr_array) -> None:
-        shared = shared_alters(contacts)
-        (column, row), self.n = shared.tocoo().coords, shared.shape[0]
-        self.before = shared.indptr  # on the host, so that slicing never waits for a device
-        key = np.append(column.astype(np.int64) * self.n + row, self.n**2)
-        keep(self, key=key, excess=np.append(np.log1p(shared.data) / self.scale, 0))
-        is_small = self.n**2 <= _MOST_DENSE
-        keep(self, dense=np.log1p(shared.toarray()) / self.scale if is_small else None)
+        self.excess = SparseTable(shared_alters(contacts).log1p() / self.scale, _MOST_DENSE)
 
     def support(self) -> tuple[Tensor, Tensor]:
-        return self.key[None, :-1] % self.n, self.key[None, :-1] // self.n
+        return self.excess.support()
 
     def at_ends(self, values: Values) -> tuple[Tensor, None]:
         (mean, variance), base = self.belief(values), -self.centre / self.scale
@@ -83,26 +74,11 @@ class _Overlap(FromContacts):
         return True
 
     def at_pairs(self, pairs: Pairs, values: Values, row: Index, column: Index) -> Tensor:
-        (mean, variance), x = self.belief(values), self._excess(pairs, row, column)[None]
+        (mean, variance), x = self.belief(values), self.excess(row, column)[None]
         if variance is None:
             return combined(mean, x)
         slope = torch.add(mean, variance, alpha=-self.centre / self.scale)
         return combined(torch.cat([slope, variance / 2], -1), torch.cat([x, x * x]))
-
-    def _excess(self, pairs: Pairs, row: Index, column: Index) -> Tensor:
-        if self.dense is not None:
-            return self.dense[row, column]
-        if isinstance(column, slice):
-            first, last, _ = column.indices(self.n)
-            own, tile = (
-                slice(*self.before[[first, last]]),
-                self.excess.new_zeros(last - first, self.n),
-            )
-            tile.view(-1)[self.key[own] - first * self.n] = self.excess[own]
-            return tile.T[row]
-        wanted = column * self.n + row
-        found = torch.searchsorted(self.key, wanted)
-        return self.excess[found] * (self.key[found] == wanted)
 
 
 class _OfEgoPairs(Covariate):
@@ -116,10 +92,10 @@ class _OfEgoPairs(Covariate):
     def settings(self) -> dict[str, Any]:
         return {"name": self.name, "optional": self.optional}
 
-    def _pairs(self, builder: Builder) -> tuple[Pairs, EgoNetwork]:
+    def _pairs(self, builder: Builder) -> tuple[list[Pairs], EgoNetwork]:
         if not builder.network.alters:
             raise InputError(f"{self} needs a network with alters.")
-        return builder.chosen("ego")[0], builder.network
+        return builder.chosen("ego"), builder.network
 
 
 class SharedAlters(_OfEgoPairs):
@@ -132,15 +108,13 @@ class SharedAlters(_OfEgoPairs):
         super().__init__(name, optional)
 
     def attach(self, builder: Builder) -> None:
-        pairs, network = self._pairs(builder)
-        x, n_pairs = (
-            np.log1p(shared_alters(network.contacts).data),
-            pairs.n_rows * (pairs.n_rows - 1),
-        )
+        blocks, network = self._pairs(builder)
+        x = np.log1p(shared_alters(network.contacts).data)
+        n_pairs = len(network.egos) * (len(network.egos) - 1)
         centre, squares = x.sum() / max(n_pairs, 1), x @ x / max(n_pairs, 1)
         scale = float(usable_scale(np.sqrt(max(squares - centre**2 - 1e-12, 0))))
-        factor = self._add_coefficients(builder, [self.name], scale, {pairs: centre})
-        builder.terms.append((pairs, _Overlap(factor, centre, scale, network.contacts)))
+        factor = self._add_coefficients(builder, [self.name], scale, dict.fromkeys(blocks, centre))
+        builder.add_term(_Overlap(factor, centre, scale, network.contacts), blocks)
 
 
 class AlterCount(_OfEgoPairs):
@@ -150,8 +124,8 @@ class AlterCount(_OfEgoPairs):
         super().__init__(name, optional)
 
     def attach(self, builder: Builder) -> None:
-        pairs, network = self._pairs(builder)
+        blocks, network = self._pairs(builder)
         x = np.log1p(network.contacts.sum(axis=1))
         scale = float(usable_scale(np.round(x.std(), 9)))
-        factor = self._add_coefficients(builder, [self.name], scale, {pairs: 0.0})
-        builder.terms.append((pairs, _Busyness(factor, x.mean(), scale, network.contacts)))
+        factor = self._add_coefficients(builder, [self.name], scale, dict.fromkeys(blocks, 0.0))
+        builder.add_term(_Busyness(factor, x.mean(), scale, network.contacts), blocks)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torchlsm.data.labels import distinct_labels
-from torchlsm.data.network import EgoNetwork
+from torchlsm.data.network import EGO_BLOCK, EgoNetwork
 from torchlsm.errors import InputError, check_choice
 from torchlsm.model.latents import Effects
 from torchlsm.model.pairs import Pairs
@@ -66,11 +66,16 @@ class _PairDesign(Linear):
         keep(self, table=table)
 
     def over_ties(self, pairs: Pairs, values: Values) -> Tensor:
-        return values[self.name][..., 0] * self.tie_total
+        return values[self.name][..., 0] * self.tie_totals[pairs.period, pairs.layer]
 
-    def attach_to(self, builder: Builder, pairs: Pairs) -> None:
-        self.tie_total = float(super().over_ties(pairs, {self.name: self.table.new_ones(1)}))
-        builder.terms.append((pairs, self))
+    def attach_to(self, builder: Builder, kind: str) -> None:
+        """To the blocks of one kind, in every period and layer."""
+        blocks, unit = [one for one in builder.blocks if one.name == kind], self.table.new_ones(1)
+        self.tie_totals = {
+            (pairs.period, pairs.layer): float(Linear.over_ties(self, pairs, {self.name: unit}))
+            for pairs in blocks
+        }
+        builder.add_term(self, blocks)
 
     def has_pair_part(self, is_belief: bool) -> bool:
         return True
@@ -124,15 +129,17 @@ class Covariate(Recipe):
         labels: Sequence[str],
         scale: Any,
         centres: Mapping[Pairs, Any],
+        information: Any = None,
     ) -> str:
         """Returns the name of the new factor."""
-        factor = f"covariate_{len(builder.coefficients.factors) - len(builder.blocks)}"
+        factor = f"covariate_{len(builder.coefficients.factors) - len(builder.by('intercept'))}"
         by_intercept = {block.intercept: centre for block, centre in centres.items()}
         builder.coefficients.add(factor, labels, scale, by_intercept)
         events = sum(block.times * block.row_degree.sum() for block in centres)
         prior: Prior = Gaussian(0.0, _PRIOR_VARIANCE)
         prior = MostlyZero(prior) if self.optional else prior
-        builder.add_latent(Effects(factor, prior, np.full(len(labels), events)))
+        information = np.full(len(labels), events) if information is None else information
+        builder.add_latent(Effects(factor, prior, information))
         return factor
 
 
@@ -154,7 +161,8 @@ class PairCovariate(Covariate):
         network, table = builder.network, self.table
         blocks = self.blocks or _covered(network, table.columns, self.name)
         tables = {}
-        for block in builder.chosen(blocks):
+        for kind, own in builder.by("name", blocks).items():
+            block = own[0]
             partners = network.egos if block.within else network.alters
             has_own = not block.rows_send and table.index.isin(network.alters).any()
             part = (table.T if has_own else table).reindex(index=network.egos, columns=partners)
@@ -162,9 +170,9 @@ class PairCovariate(Covariate):
             if block.within:
                 np.fill_diagonal(values, 0)
             self._refuse(part, ~np.isfinite(values), "has no number for")
-            if block.symmetric:
+            if any(one.symmetric for one in own):
                 self._refuse(part, ~np.isclose(values, values.T), "differs by direction for")
-            tables[block] = values
+            tables[kind] = values
         self._add_tables(builder, tables)
 
     def settings(self) -> dict[str, Any]:
@@ -177,18 +185,17 @@ class PairCovariate(Covariate):
         table = pd.DataFrame(settings["values"], *settings["labels"])
         return cls(settings["name"], table, settings["blocks"])
 
-    def _add_tables(self, builder: Builder, tables: Mapping[Pairs, np.ndarray]) -> None:
+    def _add_tables(self, builder: Builder, tables: Mapping[str, np.ndarray]) -> None:
         cells = {
-            block: table[~np.eye(len(table), dtype=bool)] if block.within else table.ravel()
-            for block, table in tables.items()
+            kind: table[~np.eye(len(table), dtype=bool)] if kind == EGO_BLOCK else table.ravel()
+            for kind, table in tables.items()
         }
-        centres = {block: values.mean() if values.size else 0.0 for block, values in cells.items()}
-        scale = usable_scale(
-            np.concatenate([cells[block] - centres[block] for block in cells]).std()
-        )
-        factor = self._add_coefficients(builder, [self.name], scale, centres)
-        for block, table in tables.items():
-            _PairDesign(factor, (table - centres[block]) / scale).attach_to(builder, block)
+        centres = {kind: values.mean() if values.size else 0.0 for kind, values in cells.items()}
+        scale = usable_scale(np.concatenate([cells[kind] - centres[kind] for kind in cells]).std())
+        by_block = {pairs: centres[pairs.name] for pairs in builder.blocks if pairs.name in centres}
+        factor = self._add_coefficients(builder, [self.name], scale, by_block)
+        for kind, table in tables.items():
+            _PairDesign(factor, (table - centres[kind]) / scale).attach_to(builder, kind)
 
     def _refuse(self, table: pd.DataFrame, faulty: np.ndarray, why: str) -> None:
         if faulty.any():
@@ -263,6 +270,8 @@ class NodeCovariate(NodeAttribute):
         # A two-mode network's egos have only their ties with alters in which to show a covariate.
         for block in builder.chosen(self.blocks or ("all" if network.two_mode else covered)):
             own, other = ("sender", "receiver") if block.rows_send else ("receiver", "sender")
+            if self.role != "both" and not block.directed:  # a layer without senders
+                continue
             rows = features.get("z") if self.role != other else None
             columns = features.get(block.partner) if self.role != own else None
             if rows is not None or columns is not None:
@@ -310,9 +319,9 @@ class Homophily(NodeAttribute):
             centres[block] = (sizes["z"] @ sizes[block.partner] - selves) / max(pairs, 1)
         scale = usable_scale(np.sqrt(np.mean([share * (1 - share) for share in centres.values()])))
         factor = self._add_coefficients(builder, [self.name], scale, centres)
-        for block, centre in centres.items():
-            levels = (np.arange(2) - centre) / scale
-            _MatchDesign(factor, levels, sides["z"], sides[block.partner]).attach_to(builder, block)
+        for kind, (block, *_) in builder.by("name", blocks).items():
+            levels = (np.arange(2) - centres[block]) / scale
+            _MatchDesign(factor, levels, sides["z"], sides[block.partner]).attach_to(builder, kind)
 
 
 def _covered(network: EgoNetwork, labels: pd.Index, name: str) -> str:

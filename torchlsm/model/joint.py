@@ -14,16 +14,25 @@ from torchlsm.data.network import EGO_BLOCK, EgoNetwork
 from torchlsm.errors import InputError, check_seed, check_whole
 from torchlsm.model.block import Block
 from torchlsm.model.encoder import Encoding
-from torchlsm.model.families import FAMILIES, FAMILY_PRIOR_SCALE, Family, as_family
+from torchlsm.model.families import FAMILIES, FAMILY_PRIOR_SCALE, Family
 from torchlsm.model.geometries import BOUNDED, GEOMETRIES, Geometry, as_geometry
 from torchlsm.model.latents import Effects, EncodedPositions, Latent, Positions, draw
+from torchlsm.model.layers import (
+    LAYER_WEIGHTS,
+    InLayer,
+    LayerSlopes,
+    as_families,
+    layer_tag,
+    untagged,
+)
 from torchlsm.model.options import ModelOptions
 from torchlsm.model.pairs import Pairs
 from torchlsm.model.precision import full_precision
-from torchlsm.model.priors import Gaussian, Mixture, Prior, as_prior
+from torchlsm.model.priors import Gaussian, LogScale, Mixture, Prior, as_prior
 from torchlsm.model.selection import Selection
 from torchlsm.model.tensors import Stream, Values, detached, means
-from torchlsm.model.terms import AtEnds, Builder, Term, as_terms
+from torchlsm.model.terms import AtEnds, Builder, Term, as_terms, ego_degrees, slope_name
+from torchlsm.model.walks import DRIFT, Drift, InPeriod, Paths, walk, walk_basis
 
 LOG_PRIOR_SCALE = "log_prior_scale"  # a learned log σ, which is a function of the guide
 # Ties hold a map open only while σ² × mean degree is above about 1. A learned σ stays well above.
@@ -41,7 +50,7 @@ class JointModel(nn.Module):
         self,
         network: EgoNetwork,
         options: ModelOptions,
-        family: str | Family = "bernoulli",
+        family: Any = "bernoulli",
         terms: Iterable[nn.Module] = (),
         geometry: str | Geometry = "squared",
         prior: Any = None,
@@ -52,8 +61,10 @@ class JointModel(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self.options, self.groups = network, options, groups
-        self.family, self.stream = as_family(family), Stream(seed)
-        _check(network, options, self.family, prior)
+        check_network(network)
+        self.families, self.stream = as_families(family, network.layers), Stream(seed)
+        self.family = self.families[0]  # the first layer's, if they differ
+        _check(network, options, self.families, prior)
         self.terms = nn.ModuleList(as_terms(terms)).double()
         self.geometry = as_geometry(geometry).double()
         learned = LOG_PRIOR_SCALE * (options.prior_scale == "learn")
@@ -63,7 +74,8 @@ class JointModel(nn.Module):
             None if encoder is None else Encoding(encoder, features, network, options.dim)
         )
 
-        builder = Builder(network, list(self._pairs()))
+        self.drifts = options.drift and len(network.periods) > 1
+        builder = Builder(network, list(self._pairs()), self.drifts)
         self._add_positions(builder)
         self._add_intercepts(builder)
         for term in as_terms(self.terms):
@@ -73,12 +85,7 @@ class JointModel(nn.Module):
         self.per_alter, self.coefficients = builder.per_alter, builder.coefficients
         for name in self.per_alter if groups else ():
             self.latents[name].set_weight_(cast(AlterGroups, groups).size)
-        self.blocks = [
-            Block(pairs, self.family, self.geometry, [t for at, t in builder.terms if at is pairs])
-            for pairs in builder.blocks
-        ]
-        designs = [term for _, term in builder.terms if term not in self.user_terms]
-        self._data = nn.ModuleList([*builder.blocks, *designs])
+        self._add_blocks(builder)
         self._selection: Selection | None = None
 
     @full_precision
@@ -184,7 +191,7 @@ class JointModel(nn.Module):
             for name in self.coefficients.factors:
                 probe[name] = torch.empty_like(probe[name]).uniform_(1, 2, generator=generator)
             rule = self.options.min_degree
-            self._selection = Selection(self.alter_blocks, self.w.prior, rule, probe)
+            self._selection = Selection(self.alter_blocks, self.w.prior, rule, probe, self.paths)
         return self._selection
 
     def generator(self, seed: int) -> torch.Generator:
@@ -195,7 +202,11 @@ class JointModel(nn.Module):
     def parts(self) -> dict[str, Any]:
         """The arguments that build this model on another network."""
         prior = None if isinstance(self.prior, Gaussian) else self.prior
-        own = {"family": self.family, "terms": list(self.terms), "geometry": self.geometry}
+        own = {
+            "family": self.family_by_layer or self.family,
+            "terms": list(self.terms),
+            "geometry": self.geometry,
+        }
         return own | {"prior": prior, "seed": self.stream.seed}
 
     def for_every_alter(self, values: Values) -> Values:
@@ -225,13 +236,21 @@ class JointModel(nn.Module):
 
     @property
     def alpha(self) -> Effects:
-        if self.network.two_mode:
-            raise AttributeError("alpha")
-        return self.factors["alpha"]
+        return self._intercept("alpha")
 
     @property
     def beta(self) -> Effects:
-        return self.factors["beta"]
+        return self._intercept("beta")
+
+    @property
+    def family_by_layer(self) -> dict[str, Family]:
+        """Empty if all layers have the same."""
+        differ = any(family is not self.family for family in self.families)
+        return dict(zip(self.network.layers, self.families, strict=True)) if differ else {}
+
+    @property
+    def is_binary(self) -> bool:
+        return all(family.binary for family in self.families)
 
     @property
     def factors(self) -> dict[str, Effects]:
@@ -302,10 +321,8 @@ class JointModel(nn.Module):
     @property
     def is_built_in(self) -> bool:
         """Whether none of a user's code runs in the density."""
-        is_known = type(self.family) in FAMILIES.values() and type(self.prior) in (
-            Gaussian,
-            Mixture,
-        )
+        is_known = all(type(family) in FAMILIES.values() for family in self.families)
+        is_known &= type(self.prior) in (Gaussian, Mixture)
         is_known &= type(self.geometry) in GEOMETRIES.values()
         return is_known and self.is_stock and not (self.user_terms or self.encoder)
 
@@ -317,7 +334,8 @@ class JointModel(nn.Module):
         return any(getattr(type(self), name) is not getattr(JointModel, name) for name in methods)
 
     def extra_repr(self) -> str:
-        return f"{self.network}, family={self.family.name}, {self.options}"
+        names = "/".join(dict.fromkeys(family.name for family in self.families))
+        return f"{self.network}, family={names}, {self.options}"
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("z", "w", "alpha", "beta"):
@@ -331,25 +349,38 @@ class JointModel(nn.Module):
         self._selection = None
         return super()._apply(move, recurse)
 
+    def _intercept(self, name: str) -> Effects:
+        if name not in self.factors:  # in a two-mode network, or with one for each layer
+            raise AttributeError(name)
+        return self.factors[name]
+
     def _pairs(self) -> Iterable[Pairs]:
         network, groups = self.network, self.groups
-        shared = self.family, network.directed
-        twice = self.options.preset == "paper" and not network.directed
-        for name, ties in network.blocks.items():
-            if name == EGO_BLOCK:
-                yield Pairs(name, ties, *shared, times=2.0 if twice else 1.0)
-            elif groups is not None:
-                merged = ties.columns(groups.representative)
-                yield Pairs(name, merged, *shared, weight=groups.size * 1.0)
-            elif network.alters:
-                yield Pairs(name, ties, *shared)
+        for period, layer, directed, blocks in network.every_slice:
+            place: dict[str, Any] = {"period": period, "layer": layer}
+            place["tag"], shared = (
+                layer_tag(layer, network.layers),
+                (self.families[layer], directed),
+            )
+            twice = self.options.preset == "paper" and not directed
+            for name, ties in blocks.items():
+                if network.periods:
+                    windows = network.windows
+                    place["observed"] = (windows.observed if name == EGO_BLOCK else windows.tapped)[
+                        period
+                    ]
+                if name == EGO_BLOCK:
+                    yield Pairs(name, ties, *shared, times=2.0 if twice else 1.0, **place)
+                elif groups is not None:
+                    merged = ties.columns(groups.representative)
+                    yield Pairs(name, merged, *shared, weight=groups.size * 1.0, **place)
+                elif network.alters:
+                    yield Pairs(name, ties, *shared, **place)
 
     def _add_positions(self, builder: Builder) -> None:
-        degrees: dict[str, Any] = {"z": 0, "w": 0 if self.network.alters else np.zeros(0)}
-        for pairs in builder.blocks:
-            degrees["z"] = degrees["z"] + pairs.times * pairs.row_degree
-            if not pairs.symmetric:
-                degrees[pairs.partner] = degrees[pairs.partner] + pairs.column_degree
+        by_period = ego_degrees(builder.blocks, len(self.network.periods) or 1)
+        of_alters = [pairs.column_degree for pairs in builder.blocks if not pairs.within]
+        degrees = {"z": by_period.sum(0), "w": np.sum(of_alters or [np.zeros(0)], 0)}
         for name, degree in degrees.items():
             encoder, shared = self.encoder, self.options.variance == "shared"
             common = name, self.prior, degree, self.options.dim
@@ -359,29 +390,66 @@ class JointModel(nn.Module):
                 own = encoder.gives_variances
                 latent = EncodedPositions(encoder.forward, own, *common, shared and not own)
             builder.add_latent(latent, per_alter=name == "w")
+        if self.drifts:
+            information = np.repeat(2.0 * by_period[..., None], self.options.dim, axis=-1)
+            for part in walk(DRIFT, information, Drift):
+                builder.add_latent(part)
 
     def _add_intercepts(self, builder: Builder) -> None:
-        for pairs in builder.blocks:
-            name = pairs.intercept
-            mean, variance = self.options.alpha_prior if pairs.within else self.options.beta_prior
-            events = pairs.times * pairs.row_degree.sum() / (1 + pairs.symmetric)
+        self.intercept_walks: dict[str, str] = {}
+        for name, blocks in builder.by("intercept").items():
+            options = self.options
+            mean, variance = options.alpha_prior if blocks[0].within else options.beta_prior
+            events = sum(pairs.events for pairs in blocks)
             builder.add_latent(Effects(name, Gaussian(float(mean), variance), events))
-            builder.coefficients.add(name, [name])
-            builder.terms.append((pairs, AtEnds(name, one=True)))
+            builder.coefficients.add(name, [untagged(name, self.network.layers)])
+            builder.add_term(AtEnds(name, one=True), blocks)
+            if len(blocks) > 1:
+                self.intercept_walks[name] = f"{name}_{DRIFT}"
+                builder.add_walk(self.intercept_walks[name], blocks, by_ego=False)
         if not self.network.alters:
             builder.add_latent(Effects("beta", Gaussian(*self.options.beta_prior), 0.0))
 
+    def _add_blocks(self, builder: Builder) -> None:
+        network, terms = self.network, {pairs: [] for pairs in builder.blocks}  # type: ignore[var-annotated]
+        for pairs, term in builder.terms:
+            terms[pairs].append(term)
+        basis = walk_basis(len(network.periods) if self.drifts else 1)
+        self.paths = Paths(basis, network.windows.tapped if self.drifts else None)
+        self.layer_slopes = LayerSlopes(_ties_by_layer(builder))
+        self.blocks, data = [], [*builder.blocks]  # type: ignore[var-annotated]
+        for pairs, own in terms.items():
+            family, views = self.families[pairs.layer], list[nn.Module]()
+            if self.drifts:
+                views.append(InPeriod(basis[pairs.period]))
+            if pairs.tag:
+                names = {name: name + pairs.tag for name in family.parameters}
+                views.append(InLayer(self.layer_slopes, pairs.layer, slope_name(pairs), names))
+            self.blocks.append(Block(pairs, family, self.geometry, own, views=views))
+            data += [*views, *(term for term in own if term.unknown_names is not None)]
+        self._data = nn.ModuleList(data)
+
     def _add_unknowns_of_parts(self, builder: Builder) -> None:
-        n_ties, n_nodes = sum(one.row.numel() for one in builder.blocks), len(self.network.labels)
-        for name, start in self.family.parameters.items():
-            builder.add_latent(
-                Latent(name, Gaussian(float(start), FAMILY_PRIOR_SCALE**2), n_ties / 4)
-            )
+        by_layer, n_nodes = _ties_by_layer(builder), len(self.network.labels)
+        for layer, (family, own) in enumerate(zip(self.families, by_layer, strict=True)):
+            for name, start in family.parameters.items():
+                prior = Gaussian(float(start), FAMILY_PRIOR_SCALE**2)
+                builder.add_latent(
+                    Latent(name + layer_tag(layer, self.network.layers), prior, own / 4)
+                )
+        if len(by_layer) > 1:
+            builder.add_latent(Latent(LAYER_WEIGHTS, LogScale(), by_layer))
+        n_ties = by_layer.sum()
         for name, (start, _) in self.geometry.unknowns.items():
             builder.add_latent(Latent(name, self.geometry.prior(name), n_ties / 4, start))
         for name, (means_, sd) in self.prior.unknowns(self.options.dim).items():
             information = np.full(means_.shape, n_nodes / math.prod(means_.shape[:1]))
             builder.add_latent(Latent(name, Gaussian(means_, sd**2), information))
+
+
+def _ties_by_layer(builder: Builder) -> np.ndarray:
+    blocks = builder.blocks
+    return np.bincount([one.layer for one in blocks], [one.row.numel() for one in blocks])
 
 
 def check_network(network: EgoNetwork) -> None:
@@ -391,10 +459,10 @@ def check_network(network: EgoNetwork) -> None:
         raise InputError(f"N = {len(network.egos)} egos and no alters leave no pair to model.")
 
 
-def _check(network: EgoNetwork, options: ModelOptions, family: Family, prior: Any) -> None:
-    check_network(network)
-    largest = max(ties.counts.data.max(initial=0) for ties in network.blocks.values())
-    if largest > MAX_COUNT and not family.binary:
+def _check(network: EgoNetwork, options: ModelOptions, families: list[Family], prior: Any) -> None:
+    counted = (one for one in network.every_slice if not families[one.layer].binary)
+    counts = (ties.counts.data.max(initial=0) for one in counted for ties in one.blocks.values())
+    if (largest := max(counts, default=0)) > MAX_COUNT:
         raise InputError(
             f"A pair has a count of {largest:,}, over the limit of {MAX_COUNT:,}; check that the "
             "counts are no identifiers or times, or use the Bernoulli family."

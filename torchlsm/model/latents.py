@@ -126,6 +126,10 @@ class Effects(Latent):
     def moments(self) -> Values:
         return {self.name: self.mean, f"{self.name}.variance": self.variance}
 
+    def pooled(self, by_element: Tensor) -> Tensor:
+        """In the shape of ``raw_scale``, where elements share that."""
+        return by_element
+
     def entropy(self, values: Values) -> Tensor:
         """Less its constant, which is ``entropy_constant``."""
         return self.total(self.raw_scale)
@@ -140,7 +144,7 @@ class Effects(Latent):
         if not ((variance := _like(variance, self)) > 0).all():
             raise InputError("A variance must be positive.")
         self.mean.copy_(_like(mean, self))
-        self.raw_scale.copy_(variance.log() / 2)
+        self.raw_scale.copy_(self.pooled(variance.log().expand(self.shape) / 2))
         return self
 
     def curvatures(self) -> Values:

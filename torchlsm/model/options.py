@@ -23,12 +23,15 @@ class ModelOptions:
     min_degree: int = 0
     variance: str = "shared"
     pairs: str = "tiles"
+    drift: bool = True
 
     def __post_init__(self) -> None:
         check_whole("dim", self.dim, 1, MAX_DIM)
         check_whole("min_degree", self.min_degree, 0)
         if self.preset not in (None, "paper"):
             raise InputError(f"There is no preset {self.preset!r}; the only one is 'paper'.")
+        if self.drift not in (True, False):
+            raise InputError(f"drift must be true or false, not {self.drift!r}.")
         check_choice("variance", self.variance, ("shared", "node"))
         check_choice("pairs", self.pairs, WAYS_TO_SUM)
         if self.prior_scale != "learn" and not (_finite(self.prior_scale) and self.scale > 0):

@@ -13,6 +13,7 @@ from torchlsm.model.families import Family
 from torchlsm.model.tensors import Index, keep
 
 INTERCEPTS = {EGO_BLOCK: "alpha", "alter": "beta", "outgoing": "beta", "incoming": "beta_in"}
+ABSENT = -1e4  # the offset of an unobserved pair; finite, so that it can be multiplied by zero
 _MOST_DENSE = 20_000  # cells, up to which a dense product is the quicker
 
 
@@ -41,16 +42,54 @@ class SparseRows(nn.Module):
         return product.T.reshape(*vectors.shape[:-1], -1)
 
 
+class SparseTable(nn.Module):
+    """A number for a few pairs, and 0 for the rest. Up to ``most_dense`` cells it is kept whole."""
+
+    key: Tensor  # column × rows + row, sorted, with one more than any pair's at the end
+    value: Tensor
+    dense: Tensor | None
+
+    def __init__(self, matrix: sparse.sparray, most_dense: int = _MOST_DENSE) -> None:
+        super().__init__()
+        columns = sparse.csc_array(matrix, dtype=np.float64).sorted_indices()
+        (row, column), (self.n_rows, self.n_columns) = columns.tocoo().coords, matrix.shape
+        self.before = columns.indptr  # on the host, so that slicing never waits for a device
+        cells = math.prod(matrix.shape)
+        keep(self, key=np.append(column.astype(np.int64) * self.n_rows + row, cells))
+        keep(self, value=np.append(columns.data, 0))
+        keep(self, dense=columns.toarray() if cells <= most_dense else None)
+
+    def support(self) -> tuple[Tensor, Tensor]:
+        return self.key[None, :-1] % self.n_rows, self.key[None, :-1] // self.n_rows
+
+    def forward(self, row: Index, column: Index) -> Tensor:
+        if self.dense is not None:
+            return self.dense[row, column]
+        if isinstance(column, slice):
+            first, last, _ = column.indices(self.n_columns)
+            own = slice(*self.before[[first, last]])
+            empty = self.value.new_zeros((last - first) * self.n_rows)
+            tile = empty.index_copy(0, self.key[own] - first * self.n_rows, self.value[own])
+            return tile.view(-1, self.n_rows).T[row]
+        wanted = column * self.n_rows + row
+        found = torch.searchsorted(self.key, wanted)
+        return self.value[found] * (self.key[found] == wanted)
+
+
 class Pairs(nn.Module):
     """Egos (rows) against egos or alters (columns), less the hidden pairs.
 
     ``within`` says that rows and columns are the same nodes, so that a node is never paired with
     itself; if also ``symmetric``, only the pairs with row < column count. Each pair counts
     ``times`` times, and a column stands for ``weight`` equal alters.
+
+    ``name`` is the kind of block. It lies in one ``period`` and ``layer``, where only the egos
+    that are ``observed`` have pairs; ``tag`` ends the names of that layer's own unknowns.
     """
 
     hidden_row: Tensor
     hidden_column: Tensor
+    presence: Tensor | None  # 1 for each ego that is observed, unless all are
     weight: Tensor | None
     row: Tensor  # (1, ties), like the next three
     column: Tensor
@@ -67,12 +106,26 @@ class Pairs(nn.Module):
         directed: bool,
         times: float = 1.0,
         weight: np.ndarray | None = None,
+        period: int = 0,
+        layer: int = 0,
+        tag: str = "",
+        observed: np.ndarray | None = None,
     ) -> None:
         super().__init__()
+        self.period, self.layer, self.tag, self.series = period, layer, tag, name + tag
+        self.observed = observed = (
+            np.ones(ties.counts.shape[0], bool) if observed is None else observed
+        )
+        keep(self, presence=None if observed.all() else observed * 1.0)
+        if not observed.all():
+            masks = (mask.multiply(observed[:, None]) for mask in (ties.hidden, ties.held_out))
+            ties = Ties.of(
+                ties.counts, *(m.multiply(observed) if name == EGO_BLOCK else m for m in masks)
+            )
         self.name, self.ties, self.directed, self.times = name, ties, directed, times
         self.within, self.rows_send = name == EGO_BLOCK, name != "incoming"
         self.symmetric = self.within and not directed
-        self.partner, self.intercept = "z" if self.within else "w", INTERCEPTS[name]
+        self.partner, self.intercept = "z" if self.within else "w", INTERCEPTS[name] + tag
         self.shape = self.n_rows, self.n_columns = ties.counts.shape
         self.column_sizes = weights = np.ones(self.n_columns) if weight is None else weight
 
@@ -84,7 +137,8 @@ class Pairs(nn.Module):
         self.hidden_before = hidden.indptr
         row, column = hidden.tocoo().coords
         keep(self, hidden_row=row, hidden_column=column, weight=weight)
-        possible = (self.n_rows - self.within) * weights.sum() / (1 + self.symmetric)
+        partners = observed.sum() - 1 if self.within else weights.sum()
+        possible = observed.sum() * partners / (1 + self.symmetric)
         self.size = float(possible - weights[column].sum())
 
         counts = ties.counts.sign() if family.binary else ties.counts
@@ -100,6 +154,7 @@ class Pairs(nn.Module):
         # What informs about a node: every event, or with overdispersion every distinct tie.
         informing = counts.sign() if family.parameters else counts
         self.row_degree, self.column_degree = informing @ weights, informing.sum(axis=0)
+        self.events = times * self.row_degree.sum() / (1 + self.symmetric)
 
     def rows_of(self, strip: slice) -> slice:
         """The rows that have a pair in a strip of columns."""
@@ -116,6 +171,10 @@ class Pairs(nn.Module):
         if hidden.start < hidden.stop:
             cells = self.hidden_row[hidden] * tile.shape[-1] + self.hidden_column[hidden]
             tile.flatten(-2).index_fill_(-1, cells - strip.start, -torch.inf)
+        if self.presence is not None:
+            absence = self.presence.log()
+            rows = absence[: tile.shape[-2], None]
+            tile += rows + absence[strip] if self.within else rows
         return tile
 
     def counted(self, strip: slice) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,16 +11,20 @@ from torch import Tensor
 
 from torchlsm.data.nearby import draw_nearby
 from torchlsm.data.network import EgoNetwork, Ties
+from torchlsm.data.slices import Slice
 from torchlsm.model.block import Block, Predictor
 from torchlsm.model.contacts import FromContacts
 from torchlsm.model.families import FAMILIES
 from torchlsm.model.geometries import Squared
 from torchlsm.model.joint import JointModel
 from torchlsm.model.pairs import Pairs
+from torchlsm.model.persistence import Remembering
 from torchlsm.model.tensors import Values, member
 
 _SURE = 30.0  # a hazard −log P(no tie) past which a tie is certain to rounding
 _PAIRS_AT_ONCE = 2**20
+
+Counts = dict[tuple[int, int, str], list[sparse.csr_array]]  # by period, layer and block; by state
 
 
 def sample_networks(
@@ -27,23 +32,29 @@ def sample_networks(
 ) -> Iterator[EgoNetwork]:
     """One network for each state. Alters are drawn given that they pass the selection rule."""
     network = replace(model.network, notes=("Simulated from a fitted model.",), events=None)
-    at_once = max(1, _PAIRS_AT_ONCE // (len(network.egos) * len(network.labels)))
-    alter_blocks = [_as_collected(block) for block in model.alter_blocks]
+    cells = len(network.egos) * len(network.labels) * len(network.every_slice)
+    at_once, alter_blocks = (
+        max(1, _PAIRS_AT_ONCE // cells),
+        list(map(_as_collected, model.alter_blocks)),
+    )
+    of_contacts = {term for term in model.modules() if isinstance(term, FromContacts)}
     for batch in states:
         for start in range(0, len(batch["z"]), at_once):
             values = member(batch, slice(start, start + at_once))
             drawn = [network] * len(values["z"])
-            drawn = _drawn(drawn, alter_blocks, values, model.options.min_degree, generator)
-            if not any(isinstance(term, FromContacts) for term in model.modules()):
-                yield from _drawn(drawn, model.ego_blocks, values, 0, generator)
+            drawn = _with(drawn, _draw(alter_blocks, values, model.options.min_degree, generator))
+            if not of_contacts:
+                yield from _with(drawn, _among_egos(model.ego_blocks, values, generator))
                 continue
             for k, one in enumerate(drawn):
-                (block,), state = model.ego_blocks, member(values, slice(k, k + 1))
-                terms = [
-                    term.given(one.contacts, model.like) if isinstance(term, FromContacts) else term
-                    for term in block.terms
+                given: Any = {term: term.given(one.contacts, model.like) for term in of_contacts}
+                blocks = [
+                    replace(block, terms=[given.get(term, term) for term in block.terms])
+                    for block in model.ego_blocks
                 ]
-                yield from _drawn([one], [replace(block, terms=terms)], state, 0, generator)
+                yield from _with(
+                    [one], _among_egos(blocks, member(values, slice(k, k + 1)), generator)
+                )
 
 
 def _as_collected(block: Block) -> Block:
@@ -51,63 +62,100 @@ def _as_collected(block: Block) -> Block:
     pairs, ties = block.pairs, block.pairs.ties
     if not ties.held_out.nnz:
         return block
-    whole = Pairs(pairs.name, Ties.of(ties.counts, ties.never_seen), block.family, pairs.directed)
+    place = {name: getattr(pairs, name) for name in ("period", "layer", "tag", "observed")}
+    whole = Pairs(
+        pairs.name, Ties.of(ties.counts, ties.never_seen), block.family, pairs.directed, **place
+    )
     return replace(block, pairs=whole.to(pairs.count))
 
 
-def _drawn(
-    networks: list[EgoNetwork],
-    blocks: list[Block],
-    values: Values,
-    min_degree: int,
-    generator: torch.Generator,
-) -> list[EgoNetwork]:
-    """Each network with new ties in these blocks, from its own state."""
-    counts = _draw(blocks, values, min_degree, generator).items()
-    new = (
-        {name: network.blocks[name].with_counts(own[k]) for name, own in counts}
-        for k, network in enumerate(networks)
-    )
+def _with(networks: list[EgoNetwork], counts: Counts) -> list[EgoNetwork]:
+    """Each network with the counts that were drawn from its own state."""
+
+    def renewed(one: Slice, k: int) -> Slice:
+        drawn = (name for name in one.blocks if (*one[:2], name) in counts)
+        new = {name: one.blocks[name].with_counts(counts[*one[:2], name][k]) for name in drawn}
+        return one._replace(blocks={**one.blocks, **new})
+
+    if not counts:
+        return networks
     return [
-        replace(one, blocks={**one.blocks, **ties}) for one, ties in zip(networks, new, strict=True)
+        network.with_slices(renewed(one, k) for one in network.every_slice)
+        for k, network in enumerate(networks)
     ]
+
+
+def _among_egos(blocks: list[Block], values: Values, generator: torch.Generator) -> Counts:
+    counts: Counts = {}
+    for layer in dict.fromkeys(block.pairs.layer for block in blocks):
+        counts |= _draw([one for one in blocks if one.pairs.layer == layer], values, 0, generator)
+    return counts
 
 
 @torch.no_grad()
 def _draw(
     blocks: list[Block], values: Values, min_degree: int, generator: torch.Generator
-) -> dict[str, list[sparse.csr_array]]:
-    """Count matrices, one per state, for blocks that share their columns."""
-    predictors = [block.predictor(values) for block in blocks]
+) -> Counts:
+    """For blocks of one shape, in the order of their periods."""
+    predictors = [block.afresh().predictor(values) for block in blocks]
+    persistence = {
+        block.pairs.series: term.added(values)
+        for block in blocks
+        for term in block.terms
+        if isinstance(term, Remembering)
+    }
     found: list[list[tuple[Tensor, Tensor]]] = []
-    if len(values["z"]) == 1 and not min_degree:
+    if len(values["z"]) == 1 and not (min_degree or persistence):
         found = [_nearby(eta, generator) for eta in predictors]
     if not (found and all(found)):
-        found = _visit_every_pair(predictors, min_degree, generator)
+        found = _visit_every_pair(predictors, min_degree, persistence, generator)
     return {
-        eta.pairs.name: _matrices(eta, own, generator)
+        (eta.pairs.period, eta.pairs.layer, eta.pairs.name): _matrices(eta, own, generator)
         for eta, own in zip(predictors, found, strict=True)
     }
 
 
 def _visit_every_pair(
-    predictors: list[Predictor], min_degree: int, generator: torch.Generator
+    predictors: list[Predictor], min_degree: int, persistence: Values, generator: torch.Generator
 ) -> list[list[tuple[Tensor, Tensor]]]:
     found: list[list[tuple[Tensor, Tensor]]] = [[] for _ in predictors]
-    cuts = list(predictors[0].strips()) if predictors else []
+    others = sum(len(eta.rows) for eta in predictors[1:])
+    cuts = list(predictors[0].strips(others)) if predictors else []
     for parts in zip(*(eta.tiles(cuts) for eta in predictors), strict=True):
         strip, etas = parts[0][0], [eta for _, eta in parts]
-        chances = torch.stack([predictors[0].probability(eta) for eta in etas])
+        chances = torch.stack(
+            [one.probability(eta) for one, eta in zip(predictors, etas, strict=True)]
+        )
         tied = _uniform(chances, generator) < chances
         if min_degree:
             unseen = tied.any(0).sum(-2) < min_degree
             tied.mT[:, unseen] = _ties_given_degree(chances.mT[:, unseen], min_degree, generator)
+        if persistence:
+            _persist_(predictors, etas, tied, persistence, generator)
         for own, mask, eta in zip(found, tied, etas, strict=True):
             where = mask.nonzero()
             at_ties = eta[tuple(where.T)]
             where[:, 2] += strip.start
             own.append((where, at_ties))
     return found
+
+
+def _persist_(
+    predictors: list[Predictor],
+    etas: list[Tensor],
+    tied: Tensor,
+    added: Values,
+    generator: torch.Generator,
+) -> None:
+    """Draw each pair again in the periods after its first tie, which alone decides who is seen."""
+    history: dict[str, tuple[Tensor, Tensor]] = {}
+    for one, eta, now in zip(predictors, etas, tied, strict=True):
+        series = one.pairs.series
+        last, ever = history.get(series, (torch.zeros_like(now),) * 2)
+        if series in added:
+            eta += ever * torch.where(last, *added[series].T[..., None, None])
+            now.copy_(torch.where(ever, _uniform(eta, generator) < one.probability(eta), now))
+        history[series] = now | (last & eta.isinf()), now | ever
 
 
 def _nearby(eta: Predictor, generator: torch.Generator) -> list[tuple[Tensor, Tensor]]:
@@ -131,6 +179,8 @@ def _nearby(eta: Predictor, generator: torch.Generator) -> list[tuple[Tensor, Te
     hidden = pairs.hidden_row * pairs.n_columns + pairs.hidden_column
     counted = ~torch.isin(row * pairs.n_columns + column, hidden)
     counted &= (row != column) | (not pairs.within)
+    if pairs.presence is not None:
+        counted &= pairs.presence[row] * (pairs.presence[column] if pairs.within else 1) > 0
     row, column = row[counted], column[counted]
     where = torch.stack([torch.zeros_like(row), row, column], 1)
     return [(where, eta(row[None], column[None]).flatten())]
@@ -160,9 +210,9 @@ def _ties_given_degree(chances: Tensor, min_degree: int, generator: torch.Genera
         first_free = chosen + 1
     allowed = forced | (torch.arange(n_egos, device=forced.device) >= first_free)
     tied = []
-    for block, hazard in enumerate(hazards):
+    for hazard, remaining in zip(hazards, hazards.flip(0).cumsum(0).flip(0), strict=True):
         chance = -torch.expm1(-hazard)
-        given_contact = chance / -torch.expm1(-hazards[block:].sum(0))
+        given_contact = chance / -torch.expm1(-remaining)
         tied.append(allowed & (_uniform(chance, generator) < chance.where(~forced, given_contact)))
         forced &= ~tied[-1]
     return torch.stack(tied)

@@ -11,18 +11,31 @@ from scipy import sparse
 from torch import Tensor
 
 from torchlsm.model.block import Block, Predictor
+from torchlsm.model.families import FAMILIES, Family
 from torchlsm.model.geometries import Squared
 from torchlsm.model.held_out import HeldOut
+from torchlsm.model.pairs import ABSENT
 from torchlsm.model.priors import Gaussian, Prior
 from torchlsm.model.quadrature import Quadrature, activity_nodes, log_normal, make_quadrature
 from torchlsm.model.tensors import Values, detached, take
 from torchlsm.model.terms import ALTER_ACTIVITY, ALTER_ACTIVITY_SCALE
+from torchlsm.model.walks import DRIFT, Paths
 
 MAX_EXACT_KINDS = 8
 _MOST_SHIFTS = 6
-_ABSENT = -1e4  # the offset of a hidden pair; finite, so that it can be multiplied by zero
 _SURE = 25.0  # a hazard past which a tie is certain
 _UNKNOWN_DEGREE = 5  # a grid that resolves such an alter resolves a mixture's components too
+
+
+def common_family(blocks: list[Block]) -> Family | None:
+    """The one family of these blocks, if it has no parameters."""
+    first = blocks[0].family
+    is_shared = all(
+        one.family is first
+        or (type(one.family) is type(first) and type(first) in FAMILIES.values())
+        for one in blocks
+    )
+    return first if is_shared and not first.parameters else None
 
 
 class Exposure:
@@ -42,7 +55,8 @@ class Exposure:
     ) -> None:
         self.mix = mix
         blocks, min_degree = selection.blocks, selection.min_degree
-        self.family, self.min_degree, self.nodes = blocks[0].family, min_degree, nodes
+        self.blocks, self.min_degree, self.nodes = blocks, min_degree, nodes
+        self.family = common_family(blocks)
         self.log_weight = selection.log_weight(nodes, values)
         # A strict rule leaves a small chance of being seen, as the difference of two large ones.
         egos = values["z"].double() if min_degree > 2 else values["z"]
@@ -52,9 +66,7 @@ class Exposure:
         tables = [block.closeness_to(points, values) for block in blocks]
         # η at zero activity, as (..., kinds, blocks, egos, positions)
         self.eta = offsets[..., None] + torch.stack(tables, -3)[..., None, :, :, :]
-        self._parameters = {
-            name: values[name][(..., *[None] * 5)] for name in self.family.parameters
-        }
+        self._values = values
 
     @cached_property
     def hazard(self) -> Tensor:
@@ -64,7 +76,14 @@ class Exposure:
     @cached_property
     def hazard_by_ego(self) -> Tensor:
         eta = self.eta[..., None, :] + self.activities[..., None, None, None, :, None]
-        return self.family.cumulant(eta, **self._parameters).sum(-4)
+        if self.family is not None:
+            return self.family.cumulant(eta).sum(-4)
+        hazards = []
+        for block, own in zip(self.blocks, eta.unbind(-4), strict=True):
+            names, seen = block.family.parameters, block.seen(self._values)
+            parameters = {name: seen[name][(..., *[None] * 4)] for name in names}
+            hazards.append(block.family.cumulant(own, **parameters))
+        return sum(hazards[1:], hazards[0])
 
     def odds(self) -> tuple[Tensor, Tensor | float]:
         """Each ego's odds of any tie, as a product whose second factor is the same for all."""
@@ -95,8 +114,10 @@ class Selection:
     An alter that could not have met the rule got into the data in some other way, and is exempt.
     """
 
-    def __init__(self, blocks: list[Block], prior: Prior, min_degree: int, probe: Values) -> None:
-        self.blocks, self.prior, self.min_degree = blocks, prior, min_degree
+    def __init__(
+        self, blocks: list[Block], prior: Prior, min_degree: int, probe: Values, paths: Paths
+    ) -> None:
+        self.blocks, self.prior, self.min_degree, self.paths = blocks, prior, min_degree, paths
         self.exposure_class, device = Exposure, probe["z"].device
         never_seen = [block.pairs.ties.never_seen for block in blocks]
         _, first, self.kind = np.unique(
@@ -115,7 +136,7 @@ class Selection:
             self._never_seen = torch.as_tensor(np.stack(masks, 1), device=device)
         # Until a caller chooses better, the nodes are wide enough for any likely state. They must
         # not follow the state, or the density would be no fixed function of it.
-        egos = torch.zeros_like(probe["z"][:1])
+        egos, probe = torch.zeros_like(probe["z"][:1]), {k: probe[k] for k in probe if k != DRIFT}
         egos[0, 0] = 3.5 * self.spread(probe)
         widest = {ALTER_ACTIVITY_SCALE: egos.new_ones(())} if ALTER_ACTIVITY_SCALE in probe else {}
         self.nodes = replace(self.quadrature(probe | widest | {"z": egos}), shifts=_MOST_SHIFTS)
@@ -150,13 +171,20 @@ class Selection:
         block, activities = self.blocks[0], self.size.new_zeros(1)
         if ALTER_ACTIVITY_SCALE in values:
             scale = float(values[ALTER_ACTIVITY_SCALE].detach().median().exp())
-            events = None if block.family.binary else top_degree
+            events = None if all(one.family.binary for one in self.blocks) else top_degree
             activities = activity_nodes(scale, events, bool(self.min_degree), reach, density)
         is_gaussian = isinstance(self.prior, Gaussian)
         near_egos = bool(self.min_degree) and type(block.geometry) is Squared and is_gaussian
+        near_egos &= not block.pairs.tag  # a layer may hardly follow the map
         top_degree = top_degree if is_gaussian else max(top_degree, _UNKNOWN_DEGREE)
         nodes = make_quadrature(
-            values["z"], self.spread(values), activities, top_degree, near_egos, reach, density
+            self.paths.facing_alters(values),
+            self.spread(values),
+            activities,
+            top_degree,
+            near_egos,
+            reach,
+            density,
         )
         if self.is_exact:
             return nodes
@@ -209,14 +237,19 @@ class Selection:
     def predictors(self, values: Values) -> list[Predictor]:
         """Their offsets are η without the geometry and the alter's activity."""
         values = {name: values[name] for name in values if name != ALTER_ACTIVITY}
-        return [block.predictor(values | {"w": values["z"]}) for block in self.blocks]
+        # An alter enters by its first ties, so what follows from earlier ones plays no part.
+        etas = [block.afresh().predictor(values | {"w": values["z"]}) for block in self.blocks]
+        for eta in etas:
+            if eta.pairs.presence is not None:
+                eta.row_offset = eta.row_offset + ABSENT * (1 - eta.pairs.presence)
+        return etas
 
     def _covering(self, values: Values) -> Quadrature:
         """The nodes, stretched for any state whose egos have outgrown them.
 
         Otherwise a map could gain without limit by leaving the grid, where nobody seems to be seen.
         """
-        nodes, egos = self.nodes, values["z"]
+        nodes, egos = self.nodes, self.paths.facing_alters(values)
         if not nodes.width:
             return nodes
         farthest = egos.square().sum(-1).amax(-1).sqrt()
@@ -236,7 +269,7 @@ class Selection:
         shape = *egos.shape[:-2], len(self), egos.shape[-2]
         own = [eta.offset(row, column).expand(shape) for eta in self.predictors(values)]
         offsets, never_seen = torch.stack(own, -2), self._never_seen
-        return offsets if never_seen is None else offsets.masked_fill(never_seen, _ABSENT)
+        return offsets if never_seen is None else offsets.masked_fill(never_seen, ABSENT)
 
     def _shifts(self, nodes: Quadrature, values: Values) -> tuple[Tensor, Tensor]:
         """The average kind's offsets (..., 1, blocks, egos), and each kind's shift from them."""

@@ -14,7 +14,8 @@ from torchlsm.model.coefficients import Coefficients
 from torchlsm.model.latents import Effects, Latent
 from torchlsm.model.pairs import Pairs
 from torchlsm.model.priors import Gaussian, LogScale, MostlyZero
-from torchlsm.model.tensors import Index, Values
+from torchlsm.model.tensors import Index, Values, keep
+from torchlsm.model.walks import ACTIVITY_DRIFT, walk, walk_basis
 
 ALTER_ACTIVITY = "alter_activity"
 ALTER_ACTIVITY_SCALE = f"{ALTER_ACTIVITY}_log_scale"
@@ -29,6 +30,7 @@ class Builder:
 
     network: EgoNetwork
     blocks: list[Pairs]
+    drifts: bool = False  # whether the egos change from period to period
     latents: dict[str, Latent] = field(default_factory=dict)
     per_alter: list[str] = field(default_factory=list)
     coefficients: Coefficients = field(default_factory=Coefficients)
@@ -41,6 +43,28 @@ class Builder:
             lacking = "alters" if blocks == "alter" else "that block, which a two-mode one lacks"
             raise InputError(f"A term of the ego–{blocks} block needs a network with {lacking}.")
         return chosen
+
+    def by(self, attribute: str, blocks: str = "all") -> dict[str, list[Pairs]]:
+        """The chosen blocks, grouped by an attribute such as ``name`` or ``series``."""
+        groups: dict[str, list[Pairs]] = {}
+        for pairs in self.chosen(blocks):
+            groups.setdefault(getattr(pairs, attribute), []).append(pairs)
+        return groups
+
+    def add_term(self, term: "Term", blocks: Iterable[Pairs]) -> None:
+        self.terms += [(pairs, term) for pairs in blocks]
+
+    def add_walk(self, name: str, blocks: list[Pairs], by_ego: bool) -> None:
+        """An effect that walks from period to period: one for each ego, or one for all."""
+        n_periods = len(self.network.periods)
+        degrees = ego_degrees(blocks, n_periods)
+        events = np.bincount([one.period for one in blocks], [one.events for one in blocks])
+        for latent in walk(name, degrees if by_ego else events):
+            self.add_latent(latent)
+        basis = walk_basis(n_periods)
+        for pairs in blocks:
+            term = AlongWalk(name, basis[pairs.period], by_ego, by_ego and pairs.within)
+            self.terms.append((pairs, term))
 
     def add_latent(self, latent: Latent, per_alter: bool = False) -> None:
         if latent.name in self.latents:
@@ -63,6 +87,7 @@ class Term(nn.Module):
     unknown_names: tuple[str, ...] | None = None
     tells_alters_apart = True  # whether alters with equal ties may still differ in it
     is_sparse = False  # whether ``at_pairs`` is zero outside the pairs that ``support()`` lists
+    follows_ties = False  # whether it is zero until a pair has had a tie
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
         """The addition to η for each pair, which is never a node and itself.
@@ -78,7 +103,7 @@ class Term(nn.Module):
 
     def attach(self, builder: Builder) -> None:
         """Add any unknowns to the model, and this term or simpler ones to its blocks."""
-        builder.terms += [(pairs, self) for pairs in builder.chosen(self.blocks)]
+        builder.add_term(self, builder.chosen(self.blocks))
 
     def at_ends(self, values: Values) -> tuple[Tensor | None, Tensor | None]:
         """What it adds for each row, and for each column, as (..., n) or (..., 1)."""
@@ -141,6 +166,27 @@ class AtEnds(Linear):
         return effect if self.rows else None, effect if self.columns else None
 
 
+class AlongWalk(Linear):
+    """Where a walk is in one period, given that period's ``weights`` on its coefficients."""
+
+    weights: Tensor
+
+    def __init__(self, name: str, weights: np.ndarray, by_ego: bool, columns: bool) -> None:
+        super().__init__(name)
+        self.by_ego, self.columns = by_ego, columns
+        keep(self, weights=weights)
+
+    def at_ends(self, values: Values) -> tuple[Tensor, Tensor | None]:
+        def at_period(coefficients: Tensor, weights: Tensor) -> Tensor:
+            return weights @ coefficients if self.by_ego else coefficients @ weights[:, None]
+
+        mean, variance = self.belief(values)
+        effect = at_period(mean, self.weights)
+        if variance is not None:
+            effect = effect + at_period(variance, self.weights.square() / 2)
+        return effect, effect if self.columns else None
+
+
 class Recipe(Term):
     """A built-in term as users give it. It has no state, so several models can share it."""
 
@@ -162,7 +208,8 @@ class Activity(Recipe):
     """Gaussian effects for how many ties each node has, with learned variances.
 
     An ego has one effect in each block, and two (as sender and as receiver) in a directed
-    ego–ego block. An alter has one effect.
+    ego–ego block. An alter has one effect. Each layer gives an ego effects of its own, and over
+    the periods they all move along one random walk.
     """
 
     def attach(self, builder: Builder) -> None:
@@ -173,19 +220,21 @@ class Activity(Recipe):
             builder.add_latent(Latent(scale, LogScale(), 0.0, np.log(_START_SCALE)))
             return AtEnds(name, rows, columns)
 
-        for pairs in builder.blocks:
+        for series, blocks in builder.by("series").items():
+            pairs = blocks[0]
+            sent = sum(one.row_degree for one in blocks)
             if pairs.within and pairs.directed:
-                own = [
-                    effects("sender_activity", pairs.row_degree, True, False),
-                    effects("receiver_activity", pairs.column_degree, False, True),
-                ]
+                received = sum(one.column_degree for one in blocks)
+                builder.add_term(effects(f"sender_activity{pairs.tag}", sent, True, False), blocks)
+                own = effects(f"receiver_activity{pairs.tag}", received, False, True)
             else:
-                degree = pairs.row_degree * pairs.times
-                own = [effects(f"activity_in_{pairs.name}", degree, True, pairs.within)]
-            builder.terms += [(pairs, term) for term in own]
+                own = effects(f"activity_in_{series}", sent * pairs.times, True, pairs.within)
+            builder.add_term(own, blocks)
         if blocks := [pairs for pairs in builder.blocks if not pairs.within]:
             term = effects(ALTER_ACTIVITY, sum(one.column_degree for one in blocks), False, True)
-            builder.terms += [(pairs, term) for pairs in blocks]
+            builder.add_term(term, blocks)
+        if builder.drifts:
+            builder.add_walk(ACTIVITY_DRIFT, builder.blocks, by_ego=True)
 
 
 class Slope(Recipe):
@@ -204,8 +253,19 @@ class Slope(Recipe):
 
     def attach(self, builder: Builder) -> None:
         prior = MostlyZero(LogScale(_SLOPE_EDGE))
-        for pairs in builder.chosen(self.blocks):
-            builder.add_latent(Latent(slope_name(pairs), prior, pairs.row.numel()))
+        for blocks in builder.by("name", self.blocks).values():
+            n_ties = sum(pairs.row.numel() for pairs in blocks)
+            builder.add_latent(Latent(slope_name(blocks[0]), prior, n_ties))
+
+
+def ego_degrees(blocks: list[Pairs], n_periods: int) -> np.ndarray:
+    """(periods, egos): what informs about each."""
+    degrees = np.zeros((n_periods, blocks[0].n_rows))
+    for pairs in blocks:
+        degrees[pairs.period] += pairs.times * pairs.row_degree
+        if pairs.within and pairs.directed:
+            degrees[pairs.period] += pairs.column_degree
+    return degrees
 
 
 def slope_name(pairs: Pairs) -> str:

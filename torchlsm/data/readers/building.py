@@ -11,6 +11,7 @@ from torchlsm.data.arrow_labels import numbered
 from torchlsm.data.assembly import assemble
 from torchlsm.data.labels import as_labels
 from torchlsm.data.network import EGO_BLOCK, EgoNetwork
+from torchlsm.data.readers.axes import in_slices, with_distinct_names
 from torchlsm.data.readers.calls import WITHHELD, Calls, two_mode_error
 from torchlsm.data.readers.directions import UNKNOWN
 from torchlsm.data.readers.ego_list import read_ego_list
@@ -23,7 +24,7 @@ from torchlsm.data.readers.spellings import (
     check_one_spelling,
     lookalike_notes,
 )
-from torchlsm.data.readers.timeline import whole_notes
+from torchlsm.data.readers.timeline import time_notes
 from torchlsm.data.services import service_notes
 from torchlsm.data.ties import Events
 from torchlsm.data.wording import counted, examples
@@ -59,7 +60,7 @@ def network_of(
         ego_labels = ego_labels.sort_values()
 
     node_of, nodes = numbered(speller.labels(keys), sort=calls.unit == "row")
-    events = _with_distinct_layers(calls.events._replace(ends=node_of[calls.events.ends]))
+    events = with_distinct_names(calls.events._replace(ends=node_of[calls.events.ends]))
     if speller.region and (n_merged := calls.labels.nunique() - len(nodes)):
         notes.append(f"Merged {counted(n_merged, 'extra spelling')} of phone numbers.")
     notes += overlap_notes([len(log.logged_by) for log in logs], events.ends, calls.logged_by)
@@ -93,7 +94,7 @@ def network_of(
     )
     if calls.two_mode:
         del parts.blocks[EGO_BLOCK]
-    network = EgoNetwork(*parts)
+    network = in_slices(EgoNetwork(*parts), reading)
     notes += [*list_notes, *network.notes]
     if ego_labels is None and (calls.logged_by != UNKNOWN).any():
         notes.append(
@@ -102,7 +103,7 @@ def network_of(
         )
     if len(absent := excluded[~_among(excluded, everyone)]):
         notes.append(f"The data has no {examples(absent, 10)} to exclude.")
-    notes += [*whole_notes(network.events), *lookalike_notes(everyone)]
+    notes += [*time_notes(network.events), *lookalike_notes(everyone)]
     return replace(network, notes=(*notes, *([] if calls.two_mode else service_notes(network))))
 
 
@@ -117,12 +118,6 @@ def _check_two_mode(
             f"The egos of two-mode data are of its first kind of node, but {examples(strays)} in "
             f"{calls.origin} is of the second; leave it off the list."
         )
-
-
-def _with_distinct_layers(events: Events) -> Events:
-    """Sorted, and with SMS and sms as one."""
-    spelling = {layer.casefold(): layer for layer in sorted(events.layers, reverse=True)}
-    return events.with_layers([spelling[layer.casefold()] for layer in events.layers])
 
 
 def _among(few: pd.Index, many: pd.Index) -> np.ndarray:

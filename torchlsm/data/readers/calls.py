@@ -18,6 +18,7 @@ from torchlsm.data.readers.directions import (
     order_shown,
     read_directions,
 )
+from torchlsm.data.readers.files import stem_of
 from torchlsm.data.readers.headers import is_remark, shape_of
 from torchlsm.data.readers.options import Reading
 from torchlsm.data.readers.recipients import one_person_each
@@ -64,7 +65,7 @@ def apart_from(rows: pd.Index, columns: pd.Index) -> pd.Index:
 
 def owner_in(path: Path) -> str:
     """The phone number in a file's name, or else the whole name without its suffix."""
-    stem = Path(path.name.removesuffix(".gz")).stem
+    stem = stem_of(path)
     numbers = re.findall(r"\+?(?<!\d)\d{9,13}(?!\d)", stem)
     return as_labels(numbers[0] if len(numbers) == 1 else stem)[0]
 
@@ -151,6 +152,13 @@ def with_times_and_kinds(calls: Calls, records: Records, reading: Reading) -> Ca
             calls,
             events=calls.events._replace(kinds=codes, layers=tuple(text)),
             notes=[*calls.notes, f"Read the kinds in {records.describe(position)}."],
+        )
+    if reading.period is not None:
+        codes, text = records.text(position := records.position(reading.period))
+        calls = replace(
+            calls,
+            events=calls.events._replace(phases=codes, periods=tuple(text)),
+            notes=[*calls.notes, f"Read the periods in {records.describe(position)}."],
         )
     return calls
 

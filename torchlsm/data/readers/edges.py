@@ -6,6 +6,7 @@ from typing import Any
 
 from torchlsm.data.labels import as_labels
 from torchlsm.data.network import EgoNetwork
+from torchlsm.data.readers.axes import check_axes
 from torchlsm.data.readers.building import network_of
 from torchlsm.data.readers.files import Source
 from torchlsm.data.readers.logs import joined, read_logs
@@ -38,7 +39,12 @@ def read_edges(
     day_first: bool | None = None,
     time_format: str | None = None,
     time_zone: str | None = None,
+    period: Column | None = None,
+    period_from_file_name: bool = False,
+    period_order: Iterable[Any] = (),
     layer: Column | None = None,
+    layer_from_file_name: bool = False,
+    undirected: Iterable[Any] = (),
     header: bool | None = None,
     encoding: str = "utf-8",
     separator: str | None = None,
@@ -68,7 +74,10 @@ def read_edges(
         day_first: Whether 01/02/2024 is in February, where the dates do not show it.
         time_format: A ``strptime`` format, for times that are not recognised.
         time_zone: The zone, such as ``"Europe/Rome"``, to which times with a zone are converted.
-        layer: The column with each call's kind.
+        period, layer: The column with each call's period, or its kind.
+        period_from_file_name, layer_from_file_name: Whether each file is one, and named after it.
+        period_order: The periods, earliest first, where their names do not show the order.
+        undirected: The layers that have no direction, in a ``directed`` network.
         header: Whether the first row names the columns. By default, unless it looks like data.
         encoding: The encoding of the text files.
         separator: What is between cells, if it is not a comma, semicolon, tab, pipe or space.
@@ -100,11 +109,17 @@ def read_edges(
         day_first=day_first,
         time_format=time_format,
         time_zone=time_zone,
+        period=period,
+        period_from_file_name=period_from_file_name,
+        period_order=tuple(as_labels(period_order)),
         layer=layer,
+        layer_from_file_name=layer_from_file_name,
+        undirected=tuple(as_labels(undirected)),
         header=header,
         encoding=encoding,
         separator=separator,
     )
+    check_axes(reading)
     speller, logs = Speller(phone_region), read_logs(data, reading)
     calls, omitted = in_window(joined(logs), since, until, reading)
     return network_of(calls, logs, omitted, reading, egos, exclude, speller)

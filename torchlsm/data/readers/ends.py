@@ -144,7 +144,7 @@ def _first_two_columns(records: Records, reading: Reading) -> list[int]:
         )
         for k in range(start, n_columns)
     )
-    given = [reading.count, reading.layer, reading.direction, *reading.time]
+    given = [reading.count, reading.period, reading.layer, reading.direction, *reading.time]
     explained = {records.position(one) for one in given if one not in (None, NO_COLUMN)}
     rivals = [one for one in rest if one.may_hold_people and one.position not in explained]
     if len(records.rows) and (

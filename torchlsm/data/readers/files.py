@@ -112,6 +112,10 @@ def count_lines(file: IO[Any], origin: str, unit: str) -> int:
     return n_lines
 
 
+def stem_of(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
+
+
 def distinct_sources(data: Source | Iterable[Source]) -> list[tuple[pd.DataFrame | Path, str]]:
     """Each DataFrame or path, and what messages call it."""
     given = [data] if isinstance(data, str | PathLike | pd.DataFrame) else list(data)

@@ -78,7 +78,7 @@ def calls_in_graph_file(path: Path, origin: str, reading: Reading) -> Calls:
         calls = replace(
             calls, events=events._replace(ends=ends), owners=labels[:n_first], two_mode=True
         )
-    if not reading.time and reading.layer is None:
+    if not reading.dates_or_kinds:
         return calls
     table = pd.DataFrame([defaults | data for data in attributes], range(1, len(attributes) + 1))
     return with_times_and_kinds(
@@ -106,7 +106,7 @@ def read_matrix_market(path: Path, origin: str, encoding: str) -> tuple[sparse.c
 def calls_in_matrix_market(path: Path, origin: str, reading: Reading) -> Calls:
     """Nodes are numbered from 1, as in the file. An entry's value is its ``weight``."""
     entries, is_symmetric = read_matrix_market(path, origin, reading.encoding)
-    if reading.time or reading.layer is not None or reading.count not in (None, "weight"):
+    if reading.dates_or_kinds or reading.count not in (None, "weight"):
         raise InputError(f"The entries of {origin} have only a weight; pass count='weight'.")
     if is_symmetric and reading.directed:
         raise undirected_error(origin)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from torchlsm.data.readers.axes import named_after
 from torchlsm.data.readers.calls import Calls, calls_in_table, owner_in
 from torchlsm.data.readers.column_names import plain_name, twin_pairs
 from torchlsm.data.readers.directions import CALLEE, CALLER, UNKNOWN, senses
@@ -33,7 +34,7 @@ def read_logs(data: Source | Iterable[Source], reading: Reading) -> list[Calls]:
     for source, origin in distinct_sources(data):
         is_file = isinstance(source, Path)
         if is_file and format_of(source, reading.encoding) in GRAPH_FORMATS:
-            logs.append(calls_in_graph_file(source, origin, reading))
+            logs.append(named_after(calls_in_graph_file(source, origin, reading), source, reading))
             continue
         if reading.ego_from_file_name and not is_file:
             raise InputError("A DataFrame has no file name; add a column, and name it ego_column.")
@@ -45,7 +46,8 @@ def read_logs(data: Source | Iterable[Source], reading: Reading) -> list[Calls]:
                 positions, owner = end_columns(records, reading, like), None
                 if not like and not any(records.name(k).isdecimal() for k in positions):
                     like = list(map(records.name, positions))
-            logs.append(calls_in_table(records, positions, reading, owner))
+            calls = calls_in_table(records, positions, reading, owner)
+            logs.append(named_after(calls, source, reading))
     if not any(len(log.logged_by) or (log.unit == "edge" and len(log.labels)) for log in logs):
         raise InputError(f"There are no rows of calls in {', '.join(log.origin for log in logs)}.")
     return logs
@@ -91,6 +93,10 @@ def joined(logs: list[Calls]) -> Calls:
         if parts[0].kinds is None
         else shifted([part.kinds for part in parts], [len(part.layers) for part in parts]),
         tuple(layer for part in parts for layer in part.layers),
+        None
+        if parts[0].phases is None
+        else shifted([part.phases for part in parts], [len(part.periods) for part in parts]),
+        tuple(period for part in parts for period in part.periods),
     )
     return Calls(
         first.labels.append([log.labels for log in others]),
@@ -120,6 +126,8 @@ def logged_twice(events: Events, logged_by: np.ndarray, counted_rows: np.ndarray
         pair = _pair_codes(
             np.stack([pair, np.where(has_direction[events.kinds], 0, events.kinds + 1)])
         )
+    if events.phases is not None:
+        pair = _pair_codes(np.stack([pair, events.phases]))
     sent, received = (np.bincount(pair, counts * (logged_by == end)) for end in (CALLER, CALLEE))
     return (logged_by == np.where(sent >= received, CALLEE, CALLER)[pair]) & (counts > 0)
 

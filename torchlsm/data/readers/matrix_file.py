@@ -1,40 +1,42 @@
 """A network from a table of ties: square, or with two kinds of node."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from torchlsm.data.labels import as_labels
-from torchlsm.data.network import EGO_BLOCK, EgoNetwork
+from torchlsm.data.labels import as_labels, distinct_labels
+from torchlsm.data.network import EgoNetwork
+from torchlsm.data.periods import in_order
 from torchlsm.data.readers.building import network_of
 from torchlsm.data.readers.calls import Calls, apart_from, two_mode_error
 from torchlsm.data.readers.directions import UNKNOWN
-from torchlsm.data.readers.files import PARQUET, Source, format_of, local_path
+from torchlsm.data.readers.files import PARQUET, Source, distinct_sources, format_of, stem_of
 from torchlsm.data.readers.graph_file import read_matrix_market
 from torchlsm.data.readers.headers import has_header_word
 from torchlsm.data.readers.matrix_grid import check_no_list, read_grid
 from torchlsm.data.readers.options import Reading
 from torchlsm.data.readers.parquet import read_parquet
 from torchlsm.data.readers.spellings import Speller
-from torchlsm.data.ties import Events
+from torchlsm.data.slices import entries_of
 from torchlsm.data.wording import counted, examples
 from torchlsm.errors import InputError
 
 
 def read_matrix(
-    data: Source,
+    data: Source | Iterable[Source],
     directed: bool | None = None,
     *,
     egos: Source | Iterable[Any] | None = None,
     exclude: Iterable[Any] = (),
     two_mode: bool | None = None,
     phone_region: str | None = None,
+    period_order: Iterable[Any] = (),
+    layer_from_file_name: bool = False,
     header: bool | None = None,
     encoding: str = "utf-8",
     separator: str | None = None,
@@ -45,17 +47,40 @@ def read_matrix(
     ``two_mode``: its rows are egos and its columns alters. Otherwise it is ``directed``, unless
     the file says that it is symmetric. ``NA`` is an unobserved pair, and so is a blank cell,
     unless the table has no zeros and blanks stand for them. ``header`` says whether the first row
-    holds labels. The other options are those of ``read_edges``.
+    holds labels. Each of several files is a period, or with ``layer_from_file_name`` a layer, and
+    is named after its file. The other options are those of ``read_edges``.
     """
-    speller, excluded = Speller(phone_region), as_labels(exclude)
     reading = Reading(two_mode=two_mode, header=header, encoding=encoding, separator=separator)
+    egos = list(egos) if isinstance(egos, Iterator) else egos
+    roles, sources = (egos, as_labels(exclude), Speller(phone_region)), distinct_sources(data)
+    networks = [_read_one(*source, directed, reading, *roles) for source in sources]
+    if len(networks) == 1:
+        return networks[0]
+    names = [
+        stem_of(one) if isinstance(one, Path) else str(k) for k, (one, _) in enumerate(sources, 1)
+    ]
+    named = dict(zip(distinct_labels(names, "the names of the files"), networks, strict=True))
+    if layer_from_file_name:
+        return EgoNetwork.from_layers(named)
+    order = in_order(list(named), np.arange(len(named)), period_order)
+    return EgoNetwork.from_periods({name: named[name] for name in order if name in named})
+
+
+def _read_one(
+    path: pd.DataFrame | Path,
+    origin: str,
+    directed: bool | None,
+    reading: Reading,
+    egos: Source | Iterable[Any] | None,
+    excluded: pd.Index,
+    speller: Speller,
+) -> EgoNetwork:
+    two_mode, encoding = reading.two_mode, reading.encoding
     notes: list[str] = []
-    if isinstance(data, pd.DataFrame):
-        origin = "the DataFrame"
-        network = _of_table(_labelled(data, origin), origin, directed, two_mode)
+    if isinstance(path, pd.DataFrame):
+        network = _of_table(_labelled(path, origin), origin, directed, two_mode)
     else:
-        path = local_path(data)
-        origin, kind = path.name, format_of(path, encoding)
+        kind = format_of(path, encoding)
         if kind == ".mtx":
             network = _of_matrix_market(path, encoding, directed, two_mode)
         else:
@@ -68,7 +93,7 @@ def read_matrix(
     read = f"Read a {shape} matrix from {origin}"
     read += ", as two-mode: its rows are egos and its columns alters." if network.two_mode else "."
     network = replace(network, notes=(read, *notes, *network.notes))
-    if egos is None and not len(excluded) and phone_region is None:
+    if egos is None and not len(excluded) and speller.region is None:
         return network
     return _with_roles(network, origin, egos, excluded, speller, encoding)
 
@@ -114,20 +139,15 @@ def _with_roles(
     encoding: str,
 ) -> EgoNetwork:
     """Each tie of the matrix is taken as a call, so that it is accounted for as in a log."""
-    block = network.blocks["alter" if network.two_mode else EGO_BLOCK]
-    n_first = len(network.egos) * network.two_mode
-
-    def entries(matrix: sparse.csr_array) -> Events:
-        is_mirrored = not (network.directed or network.two_mode)
-        cells = sparse.triu(matrix) if is_mirrored else matrix.tocoo()
-        return Events(np.stack([cells.row, cells.col + n_first]).astype(np.int64), cells.data)
-
-    labels, ties = network.labels, entries(block.counts)
+    n_first, blocks = len(network.egos) * network.two_mode, network.blocks.items()
+    ties = entries_of({name: own.counts for name, own in blocks}, network.directed)
+    unseen = entries_of({name: own.hidden for name, own in blocks}, network.directed)
+    labels = network.labels
     unknown, owners = np.full(len(ties.counts), UNKNOWN), labels[:n_first] if n_first else None
     calls = Calls(labels, ties, unknown, origin, [*network.notes], "cell", owners, network.two_mode)
     reading = Reading(directed=network.directed, encoding=encoding)
     network = network_of(calls, [calls], {}, reading, egos, exclude, speller)
-    hidden = network.labels.get_indexer(speller.respell(labels))[entries(block.hidden).ends]
+    hidden = network.labels.get_indexer(speller.respell(labels))[unseen.ends]
     first, last = np.sort(hidden, axis=0)
     hidden = hidden[:, (first >= 0) & (first < len(network.egos)) & (first < last)]
     return network.hide(network.labels.to_numpy()[hidden.T])

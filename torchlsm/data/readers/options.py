@@ -25,7 +25,17 @@ class Reading:
     day_first: bool | None = None
     time_format: str | None = None
     time_zone: str | None = None
+    period: Column | None = None
+    period_from_file_name: bool = False
+    period_order: Sequence[str] = ()
     layer: Column | None = None
+    layer_from_file_name: bool = False
+    undirected: Sequence[str] = ()
     header: bool | None = None
     encoding: str = "utf-8"
     separator: str | None = None
+
+    @property
+    def dates_or_kinds(self) -> bool:
+        """Whether a column gives each call a time, a period or a layer."""
+        return bool(self.time) or self.period is not None or self.layer is not None

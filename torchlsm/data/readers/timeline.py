@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from torchlsm.data.network import FITTED_WHOLE
+from torchlsm.data.periods import shown
 from torchlsm.data.readers.calls import Calls
 from torchlsm.data.readers.options import Reading
 from torchlsm.data.readers.times import NO_TIME, read_bound
 from torchlsm.data.ties import Events
-from torchlsm.data.wording import counted, examples
+from torchlsm.data.wording import counted
 from torchlsm.errors import InputError
 
 # A phone that has lost its clock starts again in 1970, 1980 or 2000. Such dates are few, and
@@ -55,33 +57,25 @@ def in_window(
     if not bounds:
         return calls, {}
     omitted = {
-        f"before {_shown(start)}": times < start,
-        f"at or after {_shown(stop)}": times >= stop,
+        f"before {shown(start)}": times < start,
+        f"at or after {shown(stop)}": times >= stop,
         "whose time is unknown": np.isnat(times),
     }
     if np.any(list(omitted.values()), axis=0).all():
         raise InputError(
-            f"The calls run from {_shown(first)} to {_shown(last)}, and none lies within the since "
+            f"The calls run from {shown(first)} to {shown(last)}, and none lies within the since "
             "and until options; widen them."
         )
     return calls, omitted
 
 
-def whole_notes(events: Events | None) -> list[str]:
-    """What was kept of each call, and that a fit does not use it."""
-    notes = []
-    if events is not None and events.times is not None:
-        known = events.times[~np.isnat(events.times)]
-        span = f", from {_shown(known.min())} to {_shown(known.max())}" if len(known) else ""
-        notes.append(
-            f"Kept the time of each call{span}; the network is fitted whole, as one period."
-        )
-    if events is not None and events.kinds is not None:
-        notes.append(
-            f"Kept the kind of each call ({examples(events.layers, 10)}); the network is fitted "
-            "whole, with the kinds added up."
-        )
-    return notes
+def time_notes(events: Events | None) -> list[str]:
+    """That each call's time was kept, and that without periods a fit does not use it."""
+    if events is None or events.times is None:
+        return []
+    known = events.times[~np.isnat(events.times)]
+    span = f", from {shown(known.min())} to {shown(known.max())}" if len(known) else ""
+    return [f"Kept the time of each call{span}{'' if events.periods else f'; {FITTED_WHOLE}'}."]
 
 
 def _plausible_span(times: np.ndarray) -> tuple[np.datetime64, np.datetime64]:
@@ -91,7 +85,3 @@ def _plausible_span(times: np.ndarray) -> tuple[np.datetime64, np.datetime64]:
     low, high = n_outer, len(times) - 1 - n_outer
     gaps = np.flatnonzero(np.diff(times) > max(_LEAST_GAP, times[high] - times[low]))
     return times[max(gaps[gaps < low], default=-1) + 1], times[min(gaps[gaps >= high], default=-1)]
-
-
-def _shown(time: np.datetime64) -> str:
-    return str(time).replace("T", " ").removesuffix(" 00:00:00")

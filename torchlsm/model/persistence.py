@@ -1,0 +1,103 @@
+"""Ties that outlast their period."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from torchlsm.errors import InputError
+from torchlsm.model.covariates import Covariate, combined
+from torchlsm.model.pairs import Pairs, SparseTable
+from torchlsm.model.tensors import Index, Values
+from torchlsm.model.terms import Builder, Linear
+
+_SCALE = 0.5  # of the covariates, so that the prior allows odds some hundred times higher
+_LAST, _EARLIER = 1, 2
+
+
+@dataclass(frozen=True)
+class History:
+    """Which pairs of a block were tied when they were ``last`` observed, and which ``ever``."""
+
+    last: sparse.csr_array
+    ever: sparse.csr_array
+
+    @classmethod
+    def of(cls, shape: tuple[int, int], periods: Iterable[Pairs] = ()) -> Self:
+        history = cls(*[sparse.csr_array(shape, dtype=bool)] * 2)
+        for pairs in periods:
+            history = history.after(pairs)
+        return history
+
+    def after(self, pairs: Pairs) -> Self:
+        seen = self.last.multiply(pairs.observed[:, None]) > pairs.ties.hidden
+        seen = seen.multiply(pairs.observed) if pairs.within else seen
+        tied = pairs.ties.counts > 0
+        return type(self)(tied + (self.last > seen), tied + self.ever)
+
+
+class Remembering(Linear):
+    """One coefficient for the pairs that were tied last time, and one for those tied earlier."""
+
+    is_sparse, follows_ties = True, True
+
+    def __init__(self, name: str, history: History) -> None:
+        super().__init__(name)
+        self.table = SparseTable(_EARLIER * history.ever - (_EARLIER - _LAST) * history.last)
+
+    def support(self) -> tuple[Tensor, Tensor]:
+        return self.table.support()
+
+    def has_pair_part(self, is_belief: bool) -> bool:
+        return True
+
+    def added(self, values: Values) -> Tensor:
+        """(..., 2)"""
+        mean, variance = self.belief(values)
+        return mean / _SCALE if variance is None else (mean + variance / (2 * _SCALE)) / _SCALE
+
+    def at_pairs(self, pairs: Pairs, values: Values, row: Index, column: Index) -> Tensor:
+        code = self.table(row, column)
+        return combined(self.added(values), torch.stack([code == _LAST, code == _EARLIER]).to(code))
+
+
+class Persistence(Covariate):
+    """Ties are likelier where there have been ties, in the same layer and direction.
+
+    ``persistence`` is added to a pair that was tied in the period before, and ``recurrence`` to
+    one that was tied only earlier. Pairs with alters have coefficients of their own.
+    """
+
+    def __init__(self, blocks: str = "all") -> None:
+        super().__init__("persistence", blocks)
+
+    def __repr__(self) -> str:
+        return "Persistence" + f"({self.blocks!r})" * (self.blocks != "all")
+
+    def settings(self) -> dict[str, Any]:
+        return {"blocks": self.blocks}
+
+    def attach(self, builder: Builder) -> None:
+        if len(builder.network.periods) < 2:
+            raise InputError("Persistence needs a network with at least two periods.")
+        chosen = builder.chosen(self.blocks)
+        for within, prefix in ((True, ""), (False, "alter_")):
+            if not (blocks := [pairs for pairs in chosen if pairs.within == within]):
+                continue
+            latest: dict[str, History] = {}
+            histories, repeats = [], np.zeros(2)
+            for pairs in blocks:
+                histories.append(history := latest.get(pairs.series) or History.of(pairs.shape))
+                again = [
+                    pairs.ties.counts.multiply(one).nnz for one in (history.last, history.ever)
+                ]
+                repeats += np.diff(again, prepend=0) / (1 + pairs.symmetric)
+                latest[pairs.series] = history.after(pairs)
+            labels = [f"{prefix}persistence", f"{prefix}recurrence"]
+            factor = self._add_coefficients(builder, labels, _SCALE, {}, repeats / _SCALE**2 / 2)
+            for pairs, history in zip(blocks, histories, strict=True):
+                builder.terms.append((pairs, Remembering(factor, history)))
