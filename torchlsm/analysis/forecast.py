@@ -69,7 +69,7 @@ def _next_blocks(model: JointModel) -> list[Block]:
     for block in (one for one in model.blocks if one.pairs.period == last):
         series = [one.pairs for one in model.blocks if one.pairs.series == block.pairs.series]
         terms = [
-            Remembering(term.name, History.of(block.pairs.shape, series)).to(model.like)
+            Remembering(term.name, History.of(block.pairs.shape, series).codes).to(model.like)
             if isinstance(term, Remembering)
             else term
             for term in block.terms

@@ -100,7 +100,7 @@ class Density:
         value = partial(self.value, nodes, rough=rough)
 
         def force(rows: Tensor) -> Tensor:
-            with gradients_only(self.model.blocks * self.model.is_stock):
+            with gradients_only(self.model.summed * self.model.is_stock):
                 return evaluate(rows)[1]
 
         return Target(evaluate, value, force, batch)
@@ -178,7 +178,8 @@ class Density:
             total = (
                 total + model.log_prior(values) + self.integral.log_likelihood(nodes, values, rough)
             )
-            return sum((block.log_likelihood(values) for block in model.ego_blocks), total)
+            among_egos = (block for block in model.summed if block.pairs.within)
+            return sum((block.log_likelihood(values) for block in among_egos), total)
         if self.selection and nodes:
             model.selection().nodes = nodes
         if model.redefines_density:  # a subclass need not allow for a batch

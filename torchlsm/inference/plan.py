@@ -9,7 +9,7 @@ import torch
 
 from torchlsm.data.network import EgoNetwork
 from torchlsm.errors import InputError
-from torchlsm.fast import mesh, sampled, shortcuts
+from torchlsm.fast import mesh, sampled, shortcuts, stacks
 from torchlsm.fast.integral import AlterIntegral, can_integrate, top_degree
 from torchlsm.fast.tiles import Tiles
 from torchlsm.model.block import Block, Sums
@@ -203,6 +203,7 @@ def choose_sums_(model: JointModel, way: str, noisy: bool = True) -> None:
     scale = 3.0 if model.learns_scale else model.options.scale  # sparse networks reach about 3
     for block in model.blocks:
         block.sums = sums_for(block, way, model.options.dim, model.stream, scale, noisy)
+    model.sum_by_(stacks.stacked(model) if model.network.periods else model.blocks)
 
 
 def sums_for(block: Block, way: str, dim: int, stream: Stream, scale: float, noisy: bool) -> Sums:

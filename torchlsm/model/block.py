@@ -264,7 +264,7 @@ class Block:
             total = self.sums.over_ties(eta)
         elif type(self.geometry) is Squared:
             total = self.sums.over_ties(self._predictor(means(values)))
-            total = total.add(trace(covariance), alpha=-pairs.total)
+            total = total - pairs.over_ties(trace(covariance))
         else:  # a convex profile is at least its value at the mean squared distance
             total = self.sums.over_ties(self._predictor(means(values)).farther(trace(covariance)))
         if family.log_base:
@@ -303,6 +303,7 @@ class Block:
 
     def closeness_to(self, points: Tensor, values: Values) -> Tensor:
         """What the geometry would add for each ego and an alter at each point: (..., N, G)."""
+        points = points.expand(*values["z"].shape[:-2], -1, -1) if self.pairs.depth else points
         eta = replace(self, terms=[]).predictor(values | {"w": points})
         return eta.closeness(slice(None), slice(points.shape[-2]))
 

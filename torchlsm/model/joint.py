@@ -86,7 +86,7 @@ class JointModel(nn.Module):
         for name in self.per_alter if groups else ():
             self.latents[name].set_weight_(cast(AlterGroups, groups).size)
         self._add_blocks(builder)
-        self._selection: Selection | None = None
+        self.sum_by_(self.blocks)
 
     @full_precision
     def log_joint(self, values: Values) -> Tensor:
@@ -113,7 +113,7 @@ class JointModel(nn.Module):
 
     def log_likelihood(self, values: Values) -> Tensor:
         """Of the ties, without selection."""
-        first, *others = (block.log_likelihood(values) for block in self.blocks)
+        first, *others = (block.log_likelihood(values) for block in self.summed)
         return sum(others, first)
 
     @full_precision
@@ -192,6 +192,7 @@ class JointModel(nn.Module):
                 probe[name] = torch.empty_like(probe[name]).uniform_(1, 2, generator=generator)
             rule = self.options.min_degree
             self._selection = Selection(self.alter_blocks, self.w.prior, rule, probe, self.paths)
+            self._selection.use_([block for block in self.summed if not block.pairs.within])
         return self._selection
 
     def generator(self, seed: int) -> torch.Generator:
@@ -215,6 +216,18 @@ class JointModel(nn.Module):
             return values
         own = [key for name in self.per_alter for key in (name, f"{name}.variance")]
         return values | {key: values[key][self.groups.group] for key in own if key in values}
+
+    def sum_by_(self, blocks: list[Block]) -> None:
+        """Take the likelihood from these: ``self.blocks``, or a fast path's stand-ins for them."""
+        self.summed = blocks
+        self._selection: Selection | None = None
+        parts = (
+            part for one in (*self.blocks, *blocks) for part in (one.pairs, *one.views, *one.terms)
+        )
+        owned = set(self.terms)
+        self._data = nn.ModuleList(
+            {part: 0 for part in parts if isinstance(part, nn.Module) and part not in owned}
+        )
 
     def use_prior_(self, prior: Prior) -> None:
         self.prior, self._selection = prior, None
@@ -417,7 +430,7 @@ class JointModel(nn.Module):
         basis = walk_basis(len(network.periods) if self.drifts else 1)
         self.paths = Paths(basis, network.windows.tapped if self.drifts else None)
         self.layer_slopes = LayerSlopes(_ties_by_layer(builder))
-        self.blocks, data = [], [*builder.blocks]  # type: ignore[var-annotated]
+        self.blocks: list[Block] = []
         for pairs, own in terms.items():
             family, views = self.families[pairs.layer], list[nn.Module]()
             if self.drifts:
@@ -426,8 +439,6 @@ class JointModel(nn.Module):
                 names = {name: name + pairs.tag for name in family.parameters}
                 views.append(InLayer(self.layer_slopes, pairs.layer, slope_name(pairs), names))
             self.blocks.append(Block(pairs, family, self.geometry, own, views=views))
-            data += [*views, *(term for term in own if term.unknown_names is not None)]
-        self._data = nn.ModuleList(data)
 
     def _add_unknowns_of_parts(self, builder: Builder) -> None:
         by_layer, n_nodes = _ties_by_layer(builder), len(self.network.labels)

@@ -97,6 +97,7 @@ class Pairs(nn.Module):
     tie_weight: Tensor
     distinct_count: Tensor
     distinct_weight: Tensor
+    depth = 0  # periods along a batch axis of their own, in a fast path that stacks them
 
     def __init__(
         self,
@@ -156,6 +157,10 @@ class Pairs(nn.Module):
         self.row_degree, self.column_degree = informing @ weights, informing.sum(axis=0)
         self.events = times * self.row_degree.sum() / (1 + self.symmetric)
 
+    def over_ties(self, each: Tensor) -> Tensor:
+        """Σ y·``each``, for a number that all pairs share."""
+        return each * self.total
+
     def rows_of(self, strip: slice) -> slice:
         """The rows that have a pair in a strip of columns."""
         return slice(0, strip.stop if self.symmetric else self.n_rows)
@@ -173,8 +178,8 @@ class Pairs(nn.Module):
             tile.flatten(-2).index_fill_(-1, cells - strip.start, -torch.inf)
         if self.presence is not None:
             absence = self.presence.log()
-            rows = absence[: tile.shape[-2], None]
-            tile += rows + absence[strip] if self.within else rows
+            rows = absence[..., : tile.shape[-2], None]
+            tile += rows + absence[..., None, strip] if self.within else rows
         return tile
 
     def counted(self, strip: slice) -> Tensor:

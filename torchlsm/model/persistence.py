@@ -33,6 +33,10 @@ class History:
             history = history.after(pairs)
         return history
 
+    @property
+    def codes(self) -> sparse.csr_array:
+        return _EARLIER * self.ever - (_EARLIER - _LAST) * self.last
+
     def after(self, pairs: Pairs) -> Self:
         seen = self.last.multiply(pairs.observed[:, None]) > pairs.ties.hidden
         seen = seen.multiply(pairs.observed) if pairs.within else seen
@@ -45,9 +49,13 @@ class Remembering(Linear):
 
     is_sparse, follows_ties = True, True
 
-    def __init__(self, name: str, history: History) -> None:
+    def __init__(self, name: str, codes: sparse.sparray) -> None:
         super().__init__(name)
-        self.table = SparseTable(_EARLIER * history.ever - (_EARLIER - _LAST) * history.last)
+        self.codes, self.table = codes, SparseTable(codes)
+
+    @staticmethod
+    def designs(code: Tensor) -> Tensor:
+        return torch.stack([code == _LAST, code == _EARLIER]).to(code)
 
     def support(self) -> tuple[Tensor, Tensor]:
         return self.table.support()
@@ -61,8 +69,7 @@ class Remembering(Linear):
         return mean / _SCALE if variance is None else (mean + variance / (2 * _SCALE)) / _SCALE
 
     def at_pairs(self, pairs: Pairs, values: Values, row: Index, column: Index) -> Tensor:
-        code = self.table(row, column)
-        return combined(self.added(values), torch.stack([code == _LAST, code == _EARLIER]).to(code))
+        return combined(self.added(values), self.designs(self.table(row, column)))
 
 
 class Persistence(Covariate):
@@ -100,4 +107,4 @@ class Persistence(Covariate):
             labels = [f"{prefix}persistence", f"{prefix}recurrence"]
             factor = self._add_coefficients(builder, labels, _SCALE, {}, repeats / _SCALE**2 / 2)
             for pairs, history in zip(blocks, histories, strict=True):
-                builder.terms.append((pairs, Remembering(factor, history)))
+                builder.terms.append((pairs, Remembering(factor, history.codes)))

@@ -1,6 +1,7 @@
 """The chance that an alter is seen: that it has ties with at least ``min_degree`` egos."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -38,6 +39,12 @@ def common_family(blocks: list[Block]) -> Family | None:
     return first if is_shared and not first.parameters else None
 
 
+def _by_block(blocks: list[Block], tables: Iterable[Tensor]) -> Tensor:
+    """(..., blocks, rows, columns), with each period of a stack as a block."""
+    both = zip(blocks, tables, strict=True)
+    return torch.cat([table if one.pairs.depth else table.unsqueeze(-3) for one, table in both], -3)
+
+
 class Exposure:
     """What the egos mean for an alter at each node of a quadrature.
 
@@ -54,7 +61,7 @@ class Exposure:
         mix: Tensor | None = None,
     ) -> None:
         self.mix = mix
-        blocks, min_degree = selection.blocks, selection.min_degree
+        blocks, min_degree = selection.summed, selection.min_degree
         self.blocks, self.min_degree, self.nodes = blocks, min_degree, nodes
         self.family = common_family(blocks)
         self.log_weight = selection.log_weight(nodes, values)
@@ -63,9 +70,9 @@ class Exposure:
         log_scale = values.get(ALTER_ACTIVITY_SCALE, egos.new_zeros(egos.shape[:-2]))
         self.activities = log_scale.exp()[..., None] * nodes.activities.to(egos)
         points, values = nodes.positions.to(egos), values | {"z": egos}
-        tables = [block.closeness_to(points, values) for block in blocks]
+        tables = _by_block(blocks, (block.closeness_to(points, values) for block in blocks))
         # η at zero activity, as (..., kinds, blocks, egos, positions)
-        self.eta = offsets[..., None] + torch.stack(tables, -3)[..., None, :, :, :]
+        self.eta = offsets[..., None] + tables[..., None, :, :, :]
         self._values = values
 
     @cached_property
@@ -118,6 +125,7 @@ class Selection:
         self, blocks: list[Block], prior: Prior, min_degree: int, probe: Values, paths: Paths
     ) -> None:
         self.blocks, self.prior, self.min_degree, self.paths = blocks, prior, min_degree, paths
+        self.summed = blocks
         self.exposure_class, device = Exposure, probe["z"].device
         never_seen = [block.pairs.ties.never_seen for block in blocks]
         _, first, self.kind = np.unique(
@@ -143,6 +151,11 @@ class Selection:
 
     def __len__(self) -> int:
         return len(self.first)
+
+    def use_(self, stand_ins: list[Block]) -> None:
+        """Take the exposure from these, if it does not matter which block is which."""
+        if self.is_exact and self._never_seen is None and common_family(self.blocks):
+            self.summed = stand_ins
 
     @property
     def is_exact(self) -> bool:
@@ -234,11 +247,12 @@ class Selection:
         mix = basis @ torch.linalg.inv_ex((angles.double()[:, None] * order).cos()).inverse
         return self.exposure_class(self, nodes, values, shifted, mix)
 
-    def predictors(self, values: Values) -> list[Predictor]:
+    def predictors(self, values: Values, blocks: Iterable[Block] = ()) -> list[Predictor]:
         """Their offsets are η without the geometry and the alter's activity."""
         values = {name: values[name] for name in values if name != ALTER_ACTIVITY}
         # An alter enters by its first ties, so what follows from earlier ones plays no part.
-        etas = [block.afresh().predictor(values | {"w": values["z"]}) for block in self.blocks]
+        values["w"] = values["z"]
+        etas = [block.afresh().predictor(values) for block in blocks or self.blocks]
         for eta in etas:
             if eta.pairs.presence is not None:
                 eta.row_offset = eta.row_offset + ABSENT * (1 - eta.pairs.presence)
@@ -266,9 +280,11 @@ class Selection:
         """(..., kinds, blocks, egos)"""
         egos = values["z"]
         row, column = torch.arange(egos.shape[-2], device=egos.device)[None], self.first[:, None]
-        shape = *egos.shape[:-2], len(self), egos.shape[-2]
-        own = [eta.offset(row, column).expand(shape) for eta in self.predictors(values)]
-        offsets, never_seen = torch.stack(own, -2), self._never_seen
+        own = (
+            eta.offset(row, column).expand(*eta.rows.shape[:-2], len(self), egos.shape[-2])
+            for eta in self.predictors(values, self.summed)
+        )
+        offsets, never_seen = _by_block(self.summed, own).transpose(-3, -2), self._never_seen
         return offsets if never_seen is None else offsets.masked_fill(never_seen, ABSENT)
 
     def _shifts(self, nodes: Quadrature, values: Values) -> tuple[Tensor, Tensor]:

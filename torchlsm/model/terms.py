@@ -178,7 +178,9 @@ class AlongWalk(Linear):
 
     def at_ends(self, values: Values) -> tuple[Tensor, Tensor | None]:
         def at_period(coefficients: Tensor, weights: Tensor) -> Tensor:
-            return weights @ coefficients if self.by_ego else coefficients @ weights[:, None]
+            return (
+                weights @ coefficients if self.by_ego else (coefficients @ weights.t())[..., None]
+            )
 
         mean, variance = self.belief(values)
         effect = at_period(mean, self.weights)

@@ -75,7 +75,7 @@ class InPeriod(nn.Module):
             "z": values["z"] + (self.weights @ drift.flatten(-2)).unflatten(-1, drift.shape[-2:])
         }
         if "z.covariance" in values:
-            variance = values[f"{DRIFT}.variance"].mean(-2).mT @ self.weights.square()
+            variance = self.weights.square() @ values[f"{DRIFT}.variance"].mean(-2)
             seen["z.covariance"] = values["z.covariance"] + torch.diag_embed(variance)
         return values | seen
 
