@@ -15,6 +15,7 @@ from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 import torchlsm as lsm
 from experiments.datasets import data_path, real
 from experiments.timing import peak_gigabytes, timed
+from torchlsm.analysis.changes import movers
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def simulated(name, seeds):
         network, paths = CASES[name].draw(seed)
         fit, seconds = timed(lambda: lsm.fit(network))  # noqa: B023
         changes = fit.changes()
-        moved = changes.index[changes["change"].isin(["moved", "changed group"])].unique()
+        moved = movers(changes)
         rows.append(
             {
                 "covered": covered(fit, paths),
@@ -125,7 +126,7 @@ def drift(seeds):
     for seed in seeds:
         chances, seconds = timed(
             lambda: lsm.fit(network, seed=seed).link_probabilities(test.iloc[:, :3])
-        )  # noqa: B023
+        )
         rows[seed] = scores(test["tie"], chances) | {"seconds": seconds}
     return pd.DataFrame(rows).T
 

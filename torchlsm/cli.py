@@ -57,24 +57,35 @@ READING: Flags = {
     "day_first": (bool, None, "01/02/2024 is in February."),
     "time_format": (str, "FORMAT", "Of unusual times, such as %d.%m.%Y %Hh%M."),
     "time_zone": (str, "NAME", "Such as Europe/Rome; times with a zone are converted to it."),
+    "every": (str, "UNIT", "Split by hour, day, week, month, quarter or year."),
+    "at": (list[str], "DATE", "Split at this date; may be repeated."),
+    "period": (str, "COLUMN", "The period of each call."),
+    "period_from_file_name": (bool, None, "Each file is one period."),
+    "period_order": (list[str], "NAME", "Repeat for each period, earliest first."),
+    "tapped": (Path, "FILE", "A table of lines, with the first and last period or date of each."),
     "layer": (str, "COLUMN", "The kind of each call."),
+    "layer_from_file_name": (bool, None, "Each file is one kind of tie."),
+    "undirected": (list[str], "LAYER", "A layer without direction; may be repeated."),
     "exclude": (list[str], "LABEL", "Leave out; may be repeated."),
     "phone_region": (str, "COUNTRY", "Such as IT; merges the spellings of a phone number."),
     "header": (bool, None, "The first row names the columns."),
     "encoding": (str, "NAME", "Of text files, such as cp1252."),
     "separator": (str, "MARK", r"Between cells, such as : or \t or \s+."),
-    "matrix": (bool, None, "FILE is a table with a cell for each pair."),
+    "matrix": (bool, None, "Each FILE is a table with a cell for each pair."),
     "two_mode": (bool, None, "Rows or sources are egos, and the others another kind of node."),
     "filter_degree": (int, "N", "Drop the alters that are tied to fewer than N egos."),
 }
 MODEL: Flags = {
     "dim": (int, "N", "The number of latent dimensions."),
     "family": (str, "NAME", "bernoulli for ties; poisson or negative_binomial for counts."),
+    "layer_family": (list[str], "LAYER=NAME", "One layer's own family; may be repeated."),
     "geometry": (str, "NAME", "squared, heavy_tailed, distance or dot."),
     "method": (str, "NAME", "Of the first stage: lbfgs, em or svi."),
     "preset": (str, "paper", "Use the published estimator."),
     "activity": (bool, None, "Let some have more ties than others."),
     "ego_terms": (bool, None, "Let ties among egos follow their alters, and the map less steeply."),
+    "drift": (bool, None, "Let the egos change from period to period."),
+    "persistence": (bool, None, "Let ties outlast their period."),
     "calibrate": (bool, None, "Correct the intervals."),
     "posterior_draws": (int, "N", "Keep this many draws, converged or not."),
     "effort": (float, "X", "Let the sampler run this many times as long."),
@@ -106,6 +117,10 @@ SEGMENTS: Flags = {
     "table": (bool, None, "FILE is a table of 0s and 1s."),
     "ignore": (list[str], "COLUMN", "A column of the table to skip; may be repeated."),
 }
+_NOT_FOR_SEGMENTS = (
+    *("matrix", "filter_degree", "every", "at", "tapped", "undirected"),
+    *("period", "period_from_file_name", "period_order", "layer_from_file_name"),
+)
 
 
 def _command(flags: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -205,7 +220,7 @@ def cross_validate(
 
 
 @_command(
-    {name: flag for name, flag in READING.items() if name not in ("matrix", "filter_degree")}
+    {name: flag for name, flag in READING.items() if name not in _NOT_FOR_SEGMENTS}
     | {name: MODEL[name] for name in ("restarts", "seed", "device", "progress")}
     | SEGMENTS
 )

@@ -85,7 +85,8 @@ def cross_validate_files(
 ) -> str | None:
     config, inputs = _settings(files, config_path, flags)
     with _scratch(out, VALIDATION_NAMES, inputs) as scratch:
-        network, options = config.read_network(*files), config.fit_options()
+        network = config.read_network(*files)
+        options = config.fit_options(layers=network.layers)
         options.update(compared)
         if options["terms"]:
             options["terms"] = [[], options["terms"]]
@@ -131,8 +132,10 @@ def _analyse(
     colour, k = config.colour(network, attributes), config.report.get("clusters")
     check_number_of_clusters(k, network)  # before the wait for the fit
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The fit did not converge")  # the summary says so
-        fit = fitting.fit(network, **config.fit_options(attributes))
+        warnings.filterwarnings(
+            "ignore", "The fit did not|The sampler stopped"
+        )  # the summary says so
+        fit = fitting.fit(network, **config.fit_options(attributes, network.layers))
     if scratch is None:
         return None
     contents = Contents(fit, config.report.get("draws"), colour, as_flags, k)
@@ -140,7 +143,8 @@ def _analyse(
     if not contents.draws:
         omissions.append("Goodness of fit is left out; --draws 100 asks for it.")
     closing = f"Open {out / 'report.html'}; the tables and figures are beside it."
-    return "\n".join([contents.summary, "", contents.groups_in_words, *omissions, closing])
+    findings = filter(None, [contents.groups_in_words, contents.changes_in_words])
+    return "\n".join([contents.summary, "", *findings, *omissions, closing])
 
 
 def _without_folders(setting: Any) -> Any:

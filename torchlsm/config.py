@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,9 +53,16 @@ class Config:
     def read_network(self, *paths: Path) -> EgoNetwork:
         return read_network(paths, self.read)
 
-    def fit_options(self, attributes: Attributes | None = None) -> dict[str, Any]:
+    def fit_options(
+        self, attributes: Attributes | None = None, layers: Sequence[str] = ()
+    ) -> dict[str, Any]:
         """The keywords for ``fit``. Without ``attributes``, they are read from their files."""
         options = dict(self.fit)
+        if own := [text.rpartition("=") for text in options.pop("layer_family", ())]:
+            if not all(layer for layer, _, _ in own):
+                raise InputError("A layer's family is written LAYER=NAME, such as sms=poisson.")
+            options["family"] = dict.fromkeys(layers, options.get("family", "bernoulli"))
+            options["family"] |= {layer: family for layer, _, family in own}
         draws, effort = options.pop("posterior_draws", None), options.pop("effort", None)
         if (draws, effort) != (None, None):
             if options.get("calibrate") is False:
@@ -81,6 +88,7 @@ class Config:
         """The input files that the settings name."""
         named = (
             self.read.get("egos"),
+            self.read.get("tapped"),
             self.terms.get("nodes"),
             *self.terms.get("pair_covariate", ()),
         )
@@ -101,6 +109,6 @@ def _known_keys() -> dict[str, dict[str, Any]]:
         | {"dtype": str}
     )
     del fit["network"], fit["terms"]  # objects, which TOML cannot hold
-    fit |= {"posterior_draws": int, "effort": float}
+    fit |= {"posterior_draws": int, "effort": float, "layer_family": list[str]}
     report = {"draws": int, "colour": str, "clusters": int}
     return {"read": READ_KEYS, "fit": fit, "terms": TERM_KEYS, "report": report}

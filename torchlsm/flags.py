@@ -7,7 +7,8 @@ import shlex
 _OPTION = (
     "egos|ego_column|source|target|count|directed|direction|exclude|phone_region|header"
     "|encoding|separator|nodes|restarts|incoming|outgoing|ego_from_file_name|two_mode"
-    "|list_separator|time|since|until|day_first|time_format|time_zone|layer"
+    "|list_separator|time|since|until|day_first|time_format|time_zone|layer|every|at"
+    "|period|period_from_file_name|period_order|layer_from_file_name|undirected|tapped"
 )
 QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _USERS_TEXT = re.compile(rf"(?<= )({QUOTED})(?!\w)")  # stays as it is
@@ -17,6 +18,7 @@ _NAMED = re.compile(rf"(?<= )({_OPTION})(?=(?: and (?:the )?\w+)? options?\b)")
 _BARE = re.compile(r"\b(max_iterations|min_degree|filter_degree)\b(?! in \[|,)")
 _FUNCTIONS = {
     "use read_matrix": "add --matrix",
+    "; split it by time": "; add --every",
     "use read_edges": "leave out --matrix",
     r"calibrate=Calibration\(effort=(\d+)\)": r"--effort \1",
     r"fit\.diagnostics\(\)": "diagnostics.csv",

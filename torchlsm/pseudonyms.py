@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,8 +24,9 @@ _HEADER = ["pseudonym", "label"]
 _PSEUDONYM = r"P\d{4,}"
 _ESCAPED = re.compile(rf"'|{FORMULA}")  # in the key, these gain an apostrophe
 _QUOTED_LIST = re.compile(rf"(?<!\w){QUOTED}(?:, {QUOTED})*")
+_TELLING = 5  # characters from which a label inside a name, or a number, is no coincidence
 _UNKNOWN = "'…'"
-_SAFE_TEXT = ("encoding", "separator", "phone_region", "since", "until", "time_zone")
+_SAFE_TEXT = ("encoding", "separator", "phone_region", "since", "until", "time_zone", "every", "at")
 _NOTE = "Labels are pseudonyms. Only the key turns them back, as the exclude option needs."
 
 
@@ -60,19 +61,19 @@ class Pseudonyms:
             for labels in (network.egos, network.alters)
         )
         rows, columns = egos.argsort(), alters.argsort()
-        blocks = {
-            name: Ties.of(*(matrix[rows] for matrix in ties.matrices)).columns(
-                rows if name == EGO_BLOCK else columns
-            )
-            for name, ties in network.blocks.items()
-        }
-        return replace(
-            network,
+
+        def reordered(name: str, ties: Ties) -> Ties:
+            by_ego = Ties.of(*(matrix[rows] for matrix in ties.matrices))
+            return by_ego.columns(rows if name == EGO_BLOCK else columns)
+
+        return network.with_ties(
+            reordered,
             egos=tuple(egos[rows].tolist()),
             alters=tuple(alters[columns].tolist()),
-            blocks=blocks,
             events=network.events and self._events(network.events, rows, columns),
             notes=(*self._notes(network.notes, files), _NOTE),
+            taps=None if network.taps is None else network.taps[:, rows],
+            **self._axes(network),
         )
 
     def attributes(self, attributes: Attributes) -> Attributes:
@@ -108,9 +109,24 @@ class Pseudonyms:
     def _events(self, events: Events, egos: np.ndarray, alters: np.ndarray) -> Events:
         """In a new order too, since a log may be sorted by label."""
         events = events.among(np.r_[egos, len(egos) + alters], len(egos) + len(alters))
-        events = events.with_layers([self.names.get(layer, layer) for layer in events.layers])
-        keys = (events.counts, events.kinds, events.times, *events.ends[::-1])
+        events = events._replace(**self._axes(events))
+        keys = (events.counts, events.kinds, events.phases, events.times, *events.ends[::-1])
         return events.take(np.lexsort([key for key in keys if key is not None]))
+
+    def _axes(self, owner: EgoNetwork | Events) -> dict[str, Any]:
+        """Periods and layers keep their names, unless one of them gives a label away."""
+
+        def reveals(name: str) -> bool:
+            ends = range(_TELLING, len(name) + 1)
+            parts = {name[start:end] for end in ends for start in range(end - _TELLING + 1)}
+            return not self.names.keys().isdisjoint(parts if name.isdecimal() else {name, *parts})
+
+        axes = {"periods": owner.periods, "layers": owner.layers}
+        return {
+            axis: tuple(f"{axis[:-1]} {k}" for k in range(1, len(names) + 1))
+            for axis, names in axes.items()
+            if any(map(reveals, names))
+        }
 
     def _rows(self, table: pd.DataFrame) -> pd.DataFrame:
         return table[table.index.isin(self.names)].rename(index=self.names).sort_index()

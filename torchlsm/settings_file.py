@@ -12,6 +12,7 @@ from torchlsm.data.wording import examples
 from torchlsm.errors import InputError
 
 _TABLES = ("read", "fit", "terms", "report")
+_FILES = ("read", "egos"), ("read", "tapped"), ("terms", "nodes"), ("terms", "pair_covariate")
 _STAND_INS: dict[type, Any] = {tuple: list | tuple, float: int | float}  # as TOML writes them
 
 
@@ -33,7 +34,7 @@ def read_tables(path: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
     def beside(name: Any) -> Any:
         return path.parent / Path(name).expanduser() if isinstance(name, str) else name
 
-    for table, key in (("read", "egos"), ("terms", "nodes"), ("terms", "pair_covariate")):
+    for table, key in _FILES:
         if (named := tables.get(table, {}).get(key)) is not None:
             many = key == "pair_covariate" and isinstance(named, list)
             tables[table][key] = list(map(beside, named)) if many else beside(named)

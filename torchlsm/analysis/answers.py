@@ -144,12 +144,15 @@ class Answers:
     def changes(self, least: float = 0.5, k: int | None = None) -> pd.DataFrame:
         """Who changed group, moved, went quiet or appeared, in that order, and in which period.
 
-        It lists the changes with a probability of at least ``least``. ``k`` is that of ``clusters``.
+        It lists the changes with a probability of at least ``least``. Groups are those of
+        ``clusters(k)``; if they are weak and ``k`` is not given, nobody changes group.
         """
         self.network.period_number(None)
         if not 0 <= least <= 1:
             raise InputError(f"least must be a probability, from 0 to 1, not {least!r}.")
-        return changes(self.posterior, self._clustering(k).groups, least)
+        clustering = self._clustering(k)
+        has_groups = k is not None or clustering.strength["verdict"] != "weak"
+        return changes(self.posterior, clustering.groups * has_groups, least)
 
     def forecast(
         self, pairs: Any = None, top: int = 20, kind: str | None = None, new: bool = False

@@ -1,6 +1,7 @@
 """Who appeared, went quiet, moved or changed group."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,27 +23,31 @@ def changes(posterior: Posterior, groups: np.ndarray, least: float) -> pd.DataFr
     parts = [*_moves(posterior, groups)] if posterior.model.drifts else []
     table = pd.concat([*parts, *_comings_and_goings(network)]).reindex(columns=_COLUMNS)
     table = table[(table["probability"] >= least) & (table["probability"] > 0)]
-    order = np.lexsort(
-        [-table["distance"].fillna(0), -table["probability"], table["change"].map(CHANGES.index)]
+    # Among changes that are about as sure, the larger move or the busier line comes first.
+    sizes = np.where(
+        table["distance"].isna(), network.windows.ties.sum(0)[table.index], table["distance"]
     )
+    order = np.lexsort([-sizes, -table["probability"].round(2), table["change"].map(CHANGES.index)])
     table = table.iloc[order].astype({"from_cluster": "Int64", "to_cluster": "Int64"})
     table["period"] = np.array(network.periods, object)[table["period"]]
     return table.set_axis(network.labels[table.index].rename("label"))
 
 
+def movers(table: Any) -> pd.Index:
+    """The egos in a table of changes that moved or changed group."""
+    return table.index[table["change"].isin(CHANGES[:2])].unique()
+
+
 def _comings_and_goings(network: EgoNetwork) -> Iterator[pd.DataFrame]:
     """A line has also gone quiet if its own alters have, while other lines still call it."""
     windows = network.windows
+    egos, n_periods = np.arange(len(network.egos)), len(network.periods)
     for change, step in (("went quiet", 1), ("appeared", -1)):
-        both = np.stack([windows.presence, windows.tap_presence])[:, ::step]
-        presence = both[both[:, -1].argmin(0), :, np.arange(len(network.egos))]
-        first_silent = (presence < 1 - 1e-12).argmax(1)
-        period = (
-            first_silent
-            if step == 1
-            else (len(network.periods) - first_silent) % len(network.periods)
-        )
-        yield pd.DataFrame({"change": change, "period": period, "probability": 1 - presence[:, -1]})
+        at_end = np.stack([windows.presence[::step][-1], windows.tap_presence[::step][-1]])
+        inside = np.stack([windows.observed, windows.tapped])[at_end.argmin(0), :, egos]
+        beyond = inside[:, ::-step].argmax(1)  # periods between its window and that end
+        period = (n_periods - beyond) % n_periods if step == 1 else beyond
+        yield pd.DataFrame({"change": change, "period": period, "probability": 1 - at_end.min(0)})
 
 
 @torch.no_grad()

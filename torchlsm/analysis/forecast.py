@@ -16,7 +16,7 @@ from torchlsm.errors import InputError
 from torchlsm.inference.posterior import Posterior
 from torchlsm.model.block import Block
 from torchlsm.model.joint import JointModel
-from torchlsm.model.persistence import History, Remembering
+from torchlsm.model.persistence import History, Remembering, Unacquainted
 from torchlsm.model.tensors import Values
 from torchlsm.model.walks import ACTIVITY_DRIFT, DRIFT, walk_basis
 
@@ -73,6 +73,7 @@ def _next_blocks(model: JointModel) -> list[Block]:
             if isinstance(term, Remembering)
             else term
             for term in block.terms
+            if not isinstance(term, Unacquainted)
         ]
         blocks.append(replace(block, terms=terms))
     return blocks
@@ -87,8 +88,10 @@ def _next_states(posterior: Posterior, alters: bool) -> Iterator[Values]:
         for name in (name for name in (DRIFT, ACTIVITY_DRIFT) if name in values):
             own, trailing = values[name], [None] * (values[name].ndim - 2)
             step = torch.empty_like(own[:, :1]).normal_(generator=generator)
-            size = values[model.latents[name].scale_name].exp()[:, None] * lift
-            values[name] = own + step * size[(..., *trailing)]
+            size = values[model.latents[name].scale_name].exp()[(..., None, *trailing)]
+            # Activity's spread alone would raise the number of ties; the intercepts have undone that.
+            step = size * (step - size / 2 if name == ACTIVITY_DRIFT else step)
+            values[name] = own + step * lift[(..., *trailing)]
         for name in model.intercept_walks.values():
             recent = values[name] @ basis[-_RECENT:].T
             values[name] = values[name] + (recent.quantile(0.5, 1) - recent[:, -1])[:, None] * lift

@@ -11,7 +11,7 @@ def describe_slices(network: EgoNetwork) -> list[str]:
     if layers := network.layers:
         sizes = np.bincount([one.layer for one in slices], [one.n_ties for one in slices])
         parts = (
-            f"{name!r} ({counted(size, 'tie')}{', undirected' * (own.directed != network.directed)})"
+            f"{name!r} ({counted(size, 'undirected ' * (own.directed < network.directed) + 'tie')})"
             for name, size, own in zip(layers, sizes, slices, strict=False)
         )
         lines.append(f"{counted(len(layers), 'layer')} on one map: {', '.join(parts)}.")

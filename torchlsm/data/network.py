@@ -24,7 +24,9 @@ from torchlsm.data.wording import counted, examples
 from torchlsm.errors import InputError
 
 INFERRED = -1
-FITTED_WHOLE = "the network is fitted whole, as one period"
+FITTED_WHOLE = (
+    "the network is fitted whole, as one period, unless you split it with the every option"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -179,6 +181,10 @@ class EgoNetwork:
         ``every`` is ``"hour"``, ``"day"``, ``"week"``, ``"month"``, ``"quarter"`` or ``"year"``.
         Or ``at`` lists the dates on which a new period starts.
         """
+        if self.periods and self.bounds is None and self.events and self.events.times is not None:
+            raise InputError(
+                "The network has named periods; leave out the period option to split it."
+            )
         if (every is None) == (at is None):
             raise InputError("To split a network, give either the every option or the at option.")
         if self.events is None or self.events.times is None:

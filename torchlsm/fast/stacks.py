@@ -18,7 +18,7 @@ from torchlsm.model.block import Block, Predictor
 from torchlsm.model.covariates import combined
 from torchlsm.model.joint import JointModel
 from torchlsm.model.pairs import Pairs
-from torchlsm.model.persistence import Remembering
+from torchlsm.model.persistence import Remembering, Unacquainted
 from torchlsm.model.tensors import Index, Values, keep
 from torchlsm.model.terms import AlongWalk, Term
 from torchlsm.model.walks import ACTIVITY_DRIFT, DRIFT, InPeriod
@@ -57,7 +57,7 @@ def _over_periods(parts: tuple[Any, ...]) -> Any:
     """From one term or view in each period. Most are the same in all."""
     if isinstance(parts[0], Remembering):
         return _StackedRemembering(parts)
-    if not isinstance(parts[0], AlongWalk | InPeriod):
+    if not isinstance(parts[0], AlongWalk | Unacquainted | InPeriod):
         return parts[0]
     twin = copy.deepcopy(parts[0])
     twin.weights = torch.stack([part.weights for part in parts])

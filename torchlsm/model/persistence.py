@@ -12,11 +12,11 @@ from torch import Tensor
 from torchlsm.errors import InputError
 from torchlsm.model.covariates import Covariate, combined
 from torchlsm.model.pairs import Pairs, SparseTable
-from torchlsm.model.tensors import Index, Values
+from torchlsm.model.tensors import Index, Values, keep
 from torchlsm.model.terms import Builder, Linear
 
 _SCALE = 0.5  # of the covariates, so that the prior allows odds some hundred times higher
-_LAST, _EARLIER = 1, 2
+LAST, EARLIER = 1, 2
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class History:
 
     @property
     def codes(self) -> sparse.csr_array:
-        return _EARLIER * self.ever - (_EARLIER - _LAST) * self.last
+        return EARLIER * self.ever - (EARLIER - LAST) * self.last
 
     def after(self, pairs: Pairs) -> Self:
         seen = self.last.multiply(pairs.observed[:, None]) > pairs.ties.hidden
@@ -55,7 +55,7 @@ class Remembering(Linear):
 
     @staticmethod
     def designs(code: Tensor) -> Tensor:
-        return torch.stack([code == _LAST, code == _EARLIER]).to(code)
+        return torch.stack([code == LAST, code == EARLIER]).to(code)
 
     def support(self) -> tuple[Tensor, Tensor]:
         return self.table.support()
@@ -72,11 +72,30 @@ class Remembering(Linear):
         return combined(self.added(values), self.designs(self.table(row, column)))
 
 
+class Unacquainted(Linear):
+    """A coefficient for the pairs that are observed for the first time, and so have no history."""
+
+    weights: Tensor
+
+    def __init__(self, name: str, is_new: np.ndarray, within: bool) -> None:
+        super().__init__(name)
+        self.within = within
+        keep(self, weights=is_new / _SCALE)
+
+    def at_ends(self, values: Values) -> tuple[Tensor, Tensor | None]:
+        mean, variance = self.belief(values)
+        added = mean * self.weights
+        if variance is not None:  # for two ends, (x + y)² ≤ 2x² + 2y² keeps the bound a bound
+            added = added + variance * self.weights.square() * (1 if self.within else 0.5)
+        return added, added if self.within else None
+
+
 class Persistence(Covariate):
     """Ties are likelier where there have been ties, in the same layer and direction.
 
     ``persistence`` is added to a pair that was tied in the period before, and ``recurrence`` to
-    one that was tied only earlier. Pairs with alters have coefficients of their own.
+    one that was tied only earlier. In an ego's first period, old ties cannot be told from new ones,
+    so its pairs get ``first_period``. Pairs with alters have coefficients of their own.
     """
 
     def __init__(self, blocks: str = "all") -> None:
@@ -95,16 +114,30 @@ class Persistence(Covariate):
         for within, prefix in ((True, ""), (False, "alter_")):
             if not (blocks := [pairs for pairs in chosen if pairs.within == within]):
                 continue
-            latest: dict[str, History] = {}
-            histories, repeats = [], np.zeros(2)
-            for pairs in blocks:
-                histories.append(history := latest.get(pairs.series) or History.of(pairs.shape))
-                again = [
-                    pairs.ties.counts.multiply(one).nnz for one in (history.last, history.ever)
-                ]
-                repeats += np.diff(again, prepend=0) / (1 + pairs.symmetric)
-                latest[pairs.series] = history.after(pairs)
-            labels = [f"{prefix}persistence", f"{prefix}recurrence"]
-            factor = self._add_coefficients(builder, labels, _SCALE, {}, repeats / _SCALE**2 / 2)
-            for pairs, history in zip(blocks, histories, strict=True):
-                builder.terms.append((pairs, Remembering(factor, history.codes)))
+            self._remember(builder, blocks, prefix)
+            self._introduce(builder, blocks, prefix)
+
+    def _remember(self, builder: Builder, blocks: list[Pairs], prefix: str) -> None:
+        latest: dict[str, History] = {}
+        histories, repeats = [], np.zeros(2)
+        for pairs in blocks:
+            histories.append(history := latest.get(pairs.series) or History.of(pairs.shape))
+            again = [pairs.ties.counts.multiply(one).nnz for one in (history.last, history.ever)]
+            repeats += np.diff(again, prepend=0) / (1 + pairs.symmetric)
+            latest[pairs.series] = history.after(pairs)
+        labels = [f"{prefix}persistence", f"{prefix}recurrence"]
+        factor = self._add_coefficients(builder, labels, _SCALE, {}, repeats / _SCALE**2 / 2)
+        for pairs, history in zip(blocks, histories, strict=True):
+            builder.terms.append((pairs, Remembering(factor, history.codes)))
+
+    def _introduce(self, builder: Builder, blocks: list[Pairs], prefix: str) -> None:
+        windows, within = builder.network.windows, blocks[0].within
+        observed = windows.observed if within else windows.tapped
+        is_new = observed * (observed.cumsum(0) == 1.0)
+        # At the very start both ends of a pair are new, and it is still to count once.
+        is_new = is_new / (1 + within * (observed.any(1).cumsum() == 1)[:, None])
+        events = sum(is_new[pairs.period] @ pairs.row_degree for pairs in blocks)
+        labels, information = [f"{prefix}first_period"], np.array([events / _SCALE**2])
+        factor = self._add_coefficients(builder, labels, _SCALE, {}, information)
+        for pairs in blocks:
+            builder.terms.append((pairs, Unacquainted(factor, is_new[pairs.period], within)))

@@ -38,7 +38,7 @@ def walk(name: str, information: Any, kind: type[Effects] = Effects) -> tuple[Ef
 
 
 class Drift(Effects):
-    """The walks of positions, (periods − 1, N, D). Egos share their variances, as the bound needs."""
+    """The walks of positions, (periods − 1, N, D). The bound needs egos to share variances."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

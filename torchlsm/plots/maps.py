@@ -41,15 +41,17 @@ def positions(
     ax: Axes | None = None,
     dims: tuple[int, int] = (1, 2),
     title: str = "Ego positions",
+    period: str | None = None,
 ) -> Axes:
     """The egos with their 95% ellipses and ties. ``dims`` picks two dimensions, counted from 1.
 
-    A one-dimensional fit gets a row for each ego, with its 95% interval.
+    A one-dimensional fit gets a row for each ego, with its 95% interval. With a ``period``, the
+    positions and ties are that period's.
     """
     ax = axes_or_new(ax, 7.5, 7)
-    network, centres = fit.network, fit.positions().to_numpy()
-    featured = featured_egos(network)
-    covariances = fit.position_covariances()[featured]
+    network = fit.network if period is None else fit.network.during(period)
+    centres, featured = fit.positions(period).to_numpy(), featured_egos(network)
+    covariances = fit.position_covariances(period)[featured]
     if centres.shape[1] == 1:
         _draw_intervals(ax, network, featured, centres[featured, 0], covariances[:, 0, 0])
         set_heading(ax, title, "Bars are 95% intervals.", featured_remark(network, featured))
@@ -58,7 +60,7 @@ def positions(
     plane = plane_axes(dims, centres.shape[1])
     points = centres[:, plane]
     _draw_ellipses(ax, points[featured], covariances[:, plane][:, :, plane])
-    ties_remark = _draw_ties(ax, network, points)
+    ties_remark = draw_ties(ax, network, points)
     draw_egos(ax, network, featured, points, dims)
     set_heading(
         ax,
@@ -160,7 +162,7 @@ def _draw_ellipses(ax: Axes, points: np.ndarray, covariances: np.ndarray) -> Non
         ax.add_patch(Ellipse(point, *size, angle=angle, lw=0.6, facecolor=fill, edgecolor=edge))
 
 
-def _draw_ties(ax: Axes, network: EgoNetwork, points: np.ndarray) -> str:
+def draw_ties(ax: Axes, network: EgoNetwork, points: np.ndarray) -> str:
     """Returns a remark on what was drawn."""
     ties = sparse.triu(network.Y + network.Y.T, format="coo")
     if ties.nnz > MOST_TIES:

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from torchlsm.analysis.changes import CHANGES
 from torchlsm.analysis.clusters import ego_categories
 from torchlsm.analysis.strength import VERDICTS
+from torchlsm.data.wording import counted
 from torchlsm.plots.labels import featured_egos
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 _MOST_DRAWS, _FEWEST_DRAWS = 200, 40  # fewer could not show a 95% band
 _PAIRS_TO_SIMULATE = 3e8
+_SLICE = 50_000  # what building one more period or layer costs, in pairs
 _TOP = 100  # rows of each ranked answer
 
 
@@ -76,6 +79,33 @@ class Contents:
         return self.fit.bridges(_TOP, self.k)
 
     @cached_property
+    def changes(self) -> pd.DataFrame | None:
+        return self.fit.changes(k=self.k) if len(self.fit.network.periods) > 1 else None
+
+    @property
+    def changes_in_words(self) -> str:
+        if self.changes is None:
+            return ""
+        counts = self.changes["change"].value_counts()
+        parts = [f"{counted(counts[one], 'ego')} {one}" for one in CHANGES if one in counts]
+        still = "No ego is likely to have moved. " * (
+            self.fit.model.drifts and "moved" not in counts
+        )
+        return (
+            f"{still}Probably, {'; '.join(parts)}."
+            if parts
+            else "No ego is likely to have changed."
+        )
+
+    @cached_property
+    def forecast(self) -> pd.DataFrame | None:
+        return None if self.changes is None else self.fit.forecast(top=_TOP, new=True)
+
+    @cached_property
+    def layers(self) -> pd.DataFrame | None:
+        return self.fit.layer_agreement() if len(self.fit.network.layers) > 1 else None
+
+    @cached_property
     def furthest(self) -> pd.DataFrame:
         """The distances among the featured egos, largest first."""
         egos = self.fit.network.labels[featured_egos(self.fit.network)]
@@ -101,5 +131,6 @@ class Contents:
 def _affordable_draws(network: EgoNetwork) -> int:
     """A draw visits every pair, and its statistics every path of two ties, at less cost each."""
     paths = np.square(network.Y.sign().sum(axis=1), dtype=float).sum()
-    draws = int(_PAIRS_TO_SIMULATE / (len(network.egos) * len(network.labels) + paths / 4))
+    pairs = (len(network.egos) * len(network.labels) + _SLICE) * len(network.every_slice) - _SLICE
+    draws = int(_PAIRS_TO_SIMULATE / (pairs + paths / 4))
     return min(draws, _MOST_DRAWS) if draws >= _FEWEST_DRAWS else 0

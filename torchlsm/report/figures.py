@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchlsm import plots
+from torchlsm.analysis.changes import movers
 from torchlsm.plots.canvas import as_png
 from torchlsm.report.contents import Contents
 
@@ -48,7 +49,33 @@ def _has_alters(contents: Contents) -> bool:
     return bool(contents.fit.network.alters)
 
 
+def _has_periods(contents: Contents) -> bool:
+    return contents.changes is not None
+
+
 EXHIBITS = (
+    Exhibit(
+        "paths",
+        "changes",
+        "A long path is an ego whose contacts changed. A short one may be no more than noise.",
+        lambda contents: plots.paths(contents.fit, highlight=movers(contents.changes)),
+        lambda contents: contents.fit.model.drifts,
+    ),
+    Exhibit(
+        "periods",
+        "changes",
+        "Every period is drawn in the same frame, so positions can be compared from one to the "
+        "next. The egos with the most ties in a period are named.",
+        lambda contents: plots.periods(contents.fit),
+        _has_periods,
+    ),
+    Exhibit(
+        "timeline",
+        "changes",
+        "A line counts as observed from its first tie to its last, unless its tap was given.",
+        lambda contents: plots.timeline(contents.fit),
+        _has_periods,
+    ),
     Exhibit(
         "positions",
         "figures",

@@ -1,8 +1,7 @@
 "use strict";
 const data = JSON.parse(document.getElementById("map-data").textContent);
-const [plot, search, found, colourBy] = ["plot", "search", "found", "colour-by"].map((id) =>
-  document.getElementById(id),
-);
+const [plot, search, found, colourBy, period] = ["plot", "search", "found", "colour-by", "period"]
+  .map((id) => document.getElementById(id));
 const COLOURS = [
   "#1f5a96", "#d1541f", "#2a9d6f", "#a23b97", "#c99700", "#17a2c4", "#8c564b", "#e0648f",
   "#6b8e23", "#5b4fc9", "#86b3e0", "#f4a06b", "#7fd1ae", "#d6a0d0", "#e6cf6b", "#0b6270",
@@ -10,7 +9,7 @@ const COLOURS = [
 ];
 const GREY = "#8a939e";
 const MOST_MATCHES = 12;
-const { egos, alters } = data;
+const { egos, alters } = data; // `draw` gives the egos the points of the chosen period
 const everyEgo = egos.label.map((_, k) => k);
 const isCrowd = everyEgo.length > 300;
 const featured = new Set(data.featured);
@@ -20,11 +19,13 @@ const plain = (text) =>
   text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
 const short = (text) => (text.length > 24 ? `${text.slice(0, 11)}…${text.slice(-12)}` : text);
 const at = (nodes, list) => ({ x: list.map((k) => nodes.x[k]), y: list.map((k) => nodes.y[k]) });
+const isShown = (k) => egos.observed?.[k] ?? true;
 const level = (colouring, k) => colouring.levels[colouring.codes[k]] ?? "other or unknown";
 
 const aboutEgo = (k) => [
   egos.label[k],
   ...data.colourings.map((colouring) => `${colouring.name}: ${level(colouring, k)}`),
+  ...(isShown(k) ? [] : ["Not observed in this period"]),
   `Centrality rank ${data.rank[k]}`,
   `Ties: ${data.egoTies[k]} to egos` + (alters.x.length ? `, ${data.alterTies[k]} to alters` : ""),
 ];
@@ -41,7 +42,7 @@ function lines(paths, style) {
 }
 
 function ellipse(k) {
-  const [a, b, c, d] = data.axes[k];
+  const [a, b, c, d] = egos.axes[k];
   return Array.from({ length: 49 }, (_, step) => {
     const [cos, sin] = [Math.cos((step * Math.PI) / 24), Math.sin((step * Math.PI) / 24)];
     return [egos.x[k] + a * cos + b * sin, egos.y[k] + c * cos + d * sin];
@@ -49,7 +50,7 @@ function ellipse(k) {
 }
 
 function egoTraces(colouring, code) {
-  const members = everyEgo.filter((k) => colouring.codes[k] === code);
+  const members = everyEgo.filter((k) => colouring.codes[k] === code && isShown(k));
   if (!members.length) return [];
   const [colour, legendgroup] = [COLOURS[code] ?? GREY, `level ${code}`];
   return [
@@ -75,6 +76,21 @@ function egoTraces(colouring, code) {
   ];
 }
 
+function pathsSoFar() {
+  const past = data.periods.slice(0, period.selectedIndex);
+  const path = (k) => past.filter((one) => one.observed[k]).map((one) => [one.x[k], one.y[k]]);
+  const style = { name: "Paths", showlegend: true, line: { color: "#1c2530", width: 1.2 } };
+  return lines(past.length ? data.featured.filter(isShown).map(path) : [], style);
+}
+
+// One frame for all periods, so that switching between them moves only the egos.
+function frame(axis) {
+  if (!data.periods.length) return {};
+  const values = data.periods.flatMap((one) => one[axis].filter((_, k) => one.observed[k]));
+  const [low, high] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b)));
+  return { range: [low - 1, high + 1] };
+}
+
 function matches() {
   const wanted = search.value.trim().toLowerCase();
   if (!wanted) return [];
@@ -97,6 +113,7 @@ function describe(hits) {
 }
 
 function draw() {
+  Object.assign(egos, { observed: null }, data.periods[period.selectedIndex - 1] ?? data.whole);
   const colouring = data.colourings[colourBy.selectedIndex];
   const hits = matches();
   found.textContent = describe(hits);
@@ -112,12 +129,13 @@ function draw() {
       visible: "legendonly",
       marker: { color: GREY, size: 4, opacity: 0.5 },
     },
-    lines(data.ties.map((tie) => tie.map((k) => [egos.x[k], egos.y[k]])), {
+    lines(egos.ties.map((tie) => tie.map((k) => [egos.x[k], egos.y[k]])), {
       name: "Ties",
       showlegend: true,
       line: { color: "#66666655", width: 0.7 },
     }),
     ...groups.flatMap((group) => group.slice(0, 1)),
+    pathsSoFar(),
     ...groups.flatMap((group) => group.slice(1)),
     lines(marked.filter(({ nodes }) => nodes === egos).map(({ k }) => ellipse(k)), {
       line: { color: "black", width: 1.5 },
@@ -136,8 +154,8 @@ function draw() {
   const scaled = data.isLine ? { visible: false } : { title: { text: "z2" }, scaleanchor: "x" };
   const layout = {
     annotations,
-    xaxis: { ...axis, title: { text: "z1" } },
-    yaxis: { ...axis, ...scaled },
+    xaxis: { ...axis, ...frame("x"), title: { text: "z1" } },
+    yaxis: { ...axis, ...frame("y"), ...scaled },
     margin: { l: 45, r: 5, t: 30, b: 45 },
     showlegend: true,
     legend: { y: 0.95, tracegroupgap: 0, uirevision: colouring.name },
@@ -157,7 +175,7 @@ function placeLabels(marks = plot.layout.annotations.filter((one) => one.bgcolor
   for (const k of new Set([...data.featured, ...everyEgo])) {
     const across = (egos.x[k] - x[0]) / (x[1] - x[0]);
     const up = (egos.y[k] - y[0]) / (y[1] - y[0]);
-    if (Math.min(across, up) < 0 || Math.max(across, up) > 1) continue;
+    if (!isShown(k) || Math.min(across, up) < 0 || Math.max(across, up) > 1) continue;
     const text = short(egos.label[k]);
     const half = 3.3 * text.length + 2;
     for (const yshift of isCrowd ? [9, -9] : [12, -12]) {
@@ -175,6 +193,7 @@ function placeLabels(marks = plot.layout.annotations.filter((one) => one.bgcolor
 }
 
 for (const { name } of data.colourings) colourBy.add(new Option(name));
+for (const { name } of data.periods) period.add(new Option(name));
 search.addEventListener("input", draw);
-colourBy.addEventListener("change", draw);
+for (const menu of [colourBy, period]) menu.addEventListener("change", draw);
 draw().then(() => plot.on("plotly_relayout", (change) => change.annotations || placeLabels()));

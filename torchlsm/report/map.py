@@ -6,27 +6,28 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from torchlsm.analysis.answers import Answers
 from torchlsm.plots.labels import featured_egos, most_tied_egos
 from torchlsm.plots.maps import MOST_TIES, RADIUS_95
 from torchlsm.report.contents import Contents
 
 MOST_EGOS, MOST_ALTERS = 10_000, 10_000  # beyond these, those with the most ties
+_MOST_POINTS = 100_000  # egos × periods
 _MOST_COLOURS = 20  # rarer values share one
 
 
 def map_data(contents: Contents) -> dict[str, Any]:
     """Lists with an entry for each ego or alter shown. For D = 1, y is an ego's rank along z1."""
     fit, network = contents.fit, contents.fit.network
-    egos = most_tied_egos(network, MOST_EGOS)
+    egos = most_tied_egos(network, min(MOST_EGOS, _MOST_POINTS // max(len(network.periods), 1)))
     alters = np.argsort(-network.alter_degrees, kind="stable")[:MOST_ALTERS]
-    points = fit.positions().to_numpy()[egos, :2]
     others = fit.alter_positions().to_numpy()[alters, :2]
-    variances, directions = np.linalg.eigh(fit.position_covariances()[egos, :2, :2])
-    axes = RADIUS_95[points.shape[1]] * directions * np.sqrt(variances.clip(0))[:, None]
-    if is_line := points.shape[1] == 1:
-        points = np.column_stack([points, 1 + points[:, 0].argsort().argsort()])
-        others, axes = np.pad(others, [(0, 0), (0, 1)]), np.pad(axes, [(0, 0), (0, 1), (0, 1)])
-    ties = sparse.triu((network.Y + network.Y.T)[egos][:, egos], format="coo")
+    if is_line := others.shape[1] == 1:
+        others = np.pad(others, [(0, 0), (0, 1)])
+    periods = [
+        _view(fit, egos, period) | {"name": period, "observed": observed[egos].astype(int).tolist()}
+        for period, observed in zip(network.periods, network.windows.observed, strict=False)
+    ]
     clusters = contents.clusters.iloc[egos]
     centrality = contents.centrality.loc[clusters.index]
     colourings = [_colouring("Cluster", clusters["cluster"].astype("category"))]
@@ -34,22 +35,40 @@ def map_data(contents: Contents) -> dict[str, Any]:
         colourings.insert(0, _colouring(contents.colour_name, contents.colour.iloc[egos]))
     return {
         "isLine": is_line,
-        "egos": _points(clusters.index, points),
-        "axes": axes.reshape(-1, 4).round(3).tolist(),
+        "egos": {"label": clusters.index.tolist()},
+        "whole": _view(fit, egos, None),
+        "periods": periods if len(periods) > 1 else [],
         "rank": centrality["rank"].tolist(),
         "egoTies": centrality["ego_ties"].tolist(),
         "alterTies": centrality["alter_ties"].tolist(),
         "featured": np.flatnonzero(np.isin(egos, featured_egos(network))).tolist(),
-        "ties": np.column_stack([ties.row, ties.col]).tolist() if ties.nnz <= MOST_TIES else [],
-        "alters": _points(network.labels[len(network.egos) + alters], others),
+        "alters": {"label": network.labels[len(network.egos) + alters].tolist()} | _points(others),
         "alterDegrees": network.alter_degrees[alters].tolist(),
         "colourings": colourings,
     }
 
 
-def _points(labels: pd.Index, points: np.ndarray) -> dict[str, Any]:
+def _view(fit: Answers, egos: np.ndarray, period: str | None) -> dict[str, Any]:
+    """The egos' points, the axes of their ellipses and their ties, in one period or in all."""
+    points = fit.positions(period).to_numpy()[egos, :2]
+    variances, directions = np.linalg.eigh(fit.position_covariances(period)[egos, :2, :2])
+    axes = RADIUS_95[points.shape[1]] * directions * np.sqrt(variances.clip(0))[:, None]
+    if points.shape[1] == 1:
+        points = np.column_stack(
+            [points, 1 + fit.positions().to_numpy()[egos, 0].argsort().argsort()]
+        )
+        axes = np.pad(axes, [(0, 0), (0, 1), (0, 1)])
+    among = (fit.network if period is None else fit.network.during(period)).Y
+    ties = sparse.triu((among + among.T)[egos][:, egos], format="coo")
+    return _points(points) | {
+        "axes": axes.reshape(-1, 4).round(3).tolist(),
+        "ties": np.column_stack([ties.row, ties.col]).tolist() if ties.nnz <= MOST_TIES else [],
+    }
+
+
+def _points(points: np.ndarray) -> dict[str, Any]:
     x, y = points.astype(float).round(3).T.tolist()
-    return {"label": labels.tolist(), "x": x, "y": y}
+    return {"x": x, "y": y}
 
 
 def _colouring(name: str, values: pd.Series) -> dict[str, Any]:

@@ -31,6 +31,12 @@ _MEANINGS = {
     "beta": "Baseline for a tie between an ego and an alter at the same position",
     "alter_count": "Added for each ego of a pair, times its centred log number of alters",
     "shared_alters": "Added for two egos, times the log of one plus the alters that they share",
+    "persistence": "Added for two egos who were tied in the period before",
+    "recurrence": "Added for two egos who were tied only earlier than that",
+    "first_period": "Added for two egos in the first period in which both were observed",
+    "alter_first_period": "Added for an ego and an alter in that ego's first period",
+    "alter_persistence": "Added for an ego and an alter who were tied in the period before",
+    "alter_recurrence": "Added for an ego and an alter who were tied only earlier than that",
     "beta_in": "Baseline for a tie from an alter to an ego at the same position",
 }
 
@@ -53,10 +59,11 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"whole": "{:,.0f}".format, "percent": _percent}
+    templates.filters |= {"whole": "{:,.0f}".format, "percent": _percent, "chance": _chance}
     drawn, scripts = map_data(contents), _scripts()
     overview, *notes = describe_data(fit.network)
-    settings = {**(reading or {}), "family": fit.model.family.name, **asdict(fit.model.options)}
+    families = [*dict.fromkeys(family.name for family in fit.model.families)]
+    settings = {**(reading or {}), "family": families, **asdict(fit.model.options)}
     settings |= fit.settings
     versions = {**settings.pop("versions", {}), "python": platform.python_version()}
     return templates.get_template("page.html").render(
@@ -78,7 +85,8 @@ def render_page(
         map=drawn,
         scripts=scripts,
         script_hashes=[b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts],
-        coefficients=fit.coefficients(),
+        coefficients=(coefficients := fit.coefficients()),
+        by_period=set(coefficients.index[len(fit.model.coefficients.labels) :]),
         meanings=_MEANINGS,
         pictures=figures,
         draws=contents.draws,
@@ -91,6 +99,10 @@ def _scripts() -> list[str]:
     """The page's policy lets only these run."""
     sources = (("plotly", "package_data/plotly.min.js"), ("torchlsm.report", "map.js"))
     return [files(package).joinpath(name).read_text("utf-8") for package, name in sources]
+
+
+def _chance(probability: float) -> str:
+    return "over 99%" if probability > 0.99 else _percent(probability)
 
 
 def _percent(share: float) -> str:

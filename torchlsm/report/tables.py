@@ -28,6 +28,22 @@ def _covariances(contents: Contents) -> pd.DataFrame:
     return pd.DataFrame(columns, positions.index)
 
 
+def _positions_by_period(contents: Contents) -> pd.DataFrame | None:
+    fit, network = contents.fit, contents.fit.network
+    if contents.changes is None:
+        return None
+    tables = {}
+    for number, period in enumerate(network.periods):
+        centres = fit.positions(period)
+        spreads = np.sqrt(fit.position_covariances(period).diagonal(0, 1, 2))
+        tables[period] = centres.assign(
+            **dict(zip(centres.columns + "_sd", spreads.T, strict=True)),
+            observed=network.windows.observed[number],
+            ties=network.windows.ties[number],
+        )
+    return pd.concat(tables, names=["period"]).swaplevel()
+
+
 # By file name; None where a table does not apply.
 TABLES: dict[str, Callable[[Contents], pd.DataFrame | None]] = {
     "centrality": lambda c: c.centrality,
@@ -40,7 +56,11 @@ TABLES: dict[str, Callable[[Contents], pd.DataFrame | None]] = {
     "missing_alter_links": lambda c: c.missing_alter_links,
     "bridges": lambda c: c.bridges if c.fit.network.alters else None,
     "service_numbers": lambda c: c.fit.service_numbers() if c.fit.network.alters else None,
+    "changes": lambda c: c.changes,
+    "forecast": lambda c: c.forecast,
+    "layer_agreement": lambda c: c.layers,
     "positions": lambda c: c.fit.positions(),
+    "positions_by_period": _positions_by_period,
     "position_covariances": _covariances,
     "alter_positions": lambda c: c.fit.alter_positions() if c.fit.network.alters else None,
     "coefficients": lambda c: c.fit.coefficients(),
