@@ -18,7 +18,7 @@ from torchlsm.model.block import Block
 from torchlsm.model.joint import JointModel
 from torchlsm.model.persistence import History, Remembering, Unacquainted
 from torchlsm.model.tensors import Values
-from torchlsm.model.walks import ACTIVITY_DRIFT, DRIFT, walk_basis
+from torchlsm.model.walks import ACTIVITY_DRIFTS, DRIFT, walk_basis
 
 _RECENT = 3  # periods whose median gives the next one's intercepts, since the last may be cut short
 
@@ -85,12 +85,12 @@ def _next_states(posterior: Posterior, alters: bool) -> Iterator[Values]:
     basis = model.like.new_tensor(walk_basis(len(model.network.periods)))
     lift = basis[-1] / basis[-1].square().sum()  # the coefficients that move the end by 1
     for values in posterior.summary_states(alters):
-        for name in (name for name in (DRIFT, ACTIVITY_DRIFT) if name in values):
+        for name in (name for name in (DRIFT, *ACTIVITY_DRIFTS) if name in values):
             own, trailing = values[name], [None] * (values[name].ndim - 2)
             step = torch.empty_like(own[:, :1]).normal_(generator=generator)
             size = values[model.latents[name].scale_name].exp()[(..., None, *trailing)]
             # Activity's spread alone would raise the number of ties; the intercepts have undone that.
-            step = size * (step - size / 2 if name == ACTIVITY_DRIFT else step)
+            step = size * (step - size / 2 if name != DRIFT else step)
             values[name] = own + step * lift[(..., *trailing)]
         for name in model.intercept_walks.values():
             recent = values[name] @ basis[-_RECENT:].T

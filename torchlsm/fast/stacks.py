@@ -21,7 +21,7 @@ from torchlsm.model.pairs import Pairs
 from torchlsm.model.persistence import Remembering, Unacquainted
 from torchlsm.model.tensors import Index, Values, keep
 from torchlsm.model.terms import AlongWalk, Term
-from torchlsm.model.walks import ACTIVITY_DRIFT, DRIFT, InPeriod
+from torchlsm.model.walks import ACTIVITY_DRIFTS, DRIFT, InPeriod
 
 _MOST_CELLS = 2**20  # in one stack
 
@@ -31,7 +31,7 @@ def stacked(model: JointModel) -> list[Block]:
     series: dict[str, list[Block]] = {}
     for block in model.blocks:
         series.setdefault(block.pairs.series, []).append(block)
-    walks, summed = {DRIFT, ACTIVITY_DRIFT, *model.intercept_walks.values()}, []
+    walks, summed = {DRIFT, *ACTIVITY_DRIFTS, *model.intercept_walks.values()}, []
     for blocks in series.values():
         first = blocks[0]
         is_suited = not (first.has_user_terms or first.family.tie_cumulant)

@@ -34,15 +34,16 @@ _SAME_HEIGHT = 4.0  # standard deviations of the log density
 def by_langevin(stage: Stage, starts: Tensor) -> Drawn:
     """Each start has a chain and a metric of its own. A third of the steps warm them up."""
     density, steps = stage.density, round(stage.plan.budget)
-    target = density.target(stage.nodes(starts, *ROUGH_GRIDS[-1]), 1, rough=True)
-    measure = partial(curved_whitening, density, target)
-    chains = [Langevin(target, one[None], measure, stage.generator, stage.tick) for one in starts]
-    for chain in chains:
-        unit = density.curvature.rsqrt()
-        for share, friction in _WARM_UP:
-            chain.tune(unit)
+    chains = [Langevin(one[None], stage.generator, stage.tick) for one in starts]
+    units = [density.curvature.rsqrt()] * len(chains)
+    for share, friction in _WARM_UP:
+        # The map grows as it leaves the variational one, so each window gets new nodes.
+        points = torch.cat([chain.point for chain in chains])
+        target = density.target(stage.nodes(points, *ROUGH_GRIDS[-1]), 1, rough=True)
+        for number, chain in enumerate(chains):
+            chain.follow(target, partial(curved_whitening, density, target), units[number])
             squares = chain.run(round(share * steps / len(chains)), friction)
-            unit = _rescaled(density, unit, squares)
+            units[number] = _rescaled(density, units[number], squares)
     heights = torch.cat([target.value(chain.point) for chain in chains])
     chains = [chains[k] for k in rivals(heights, _SAME_HEIGHT * stage.spread)]
     n_rounds = math.ceil((stage.settings.draws or min(stage.plan.draws, steps // 3)) / len(chains))
@@ -77,19 +78,20 @@ def _rescaled(density: Density, unit: Tensor, squares: Tensor) -> Tensor:
 
 
 class Langevin:
-    """One chain, as a batch of one. ``measure`` gives a whitening from a point, units and mean."""
+    """One chain, as a batch of one."""
 
     def __init__(
-        self,
-        target: Target,
-        start: Tensor,
-        measure: Callable[[Tensor, Tensor, Tensor], Whitening],
-        generator: torch.Generator,
-        on_step: Callable[[], object],
+        self, start: Tensor, generator: torch.Generator, on_step: Callable[[], object]
     ) -> None:
-        self.target, self.point, self.measure = target, start, measure
-        self.generator, self.on_step, self._caution = generator, on_step, 1.0
+        self.point, self.generator, self.on_step, self._caution = start, generator, on_step, 1.0
         self.mean, self._steps, self.upsets = start.clone(), 0, 0
+
+    def follow(
+        self, target: Target, measure: Callable[[Tensor, Tensor, Tensor], Whitening], unit: Tensor
+    ) -> None:
+        """``measure`` gives a whitening from a point, units and a mean."""
+        self.target, self.measure = target, measure
+        self.tune(unit)
 
     @torch.no_grad()
     def tune(self, unit: Tensor) -> None:

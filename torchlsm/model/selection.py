@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from torchlsm.model.pairs import ABSENT
 from torchlsm.model.priors import Gaussian, Prior
 from torchlsm.model.quadrature import Quadrature, activity_nodes, log_normal, make_quadrature
 from torchlsm.model.tensors import Values, detached, take
-from torchlsm.model.terms import ALTER_ACTIVITY, ALTER_ACTIVITY_SCALE
+from torchlsm.model.terms import ALTER_ACTIVITY, ALTER_ACTIVITY_SCALE, slope_name
 from torchlsm.model.walks import DRIFT, Paths
 
 MAX_EXACT_KINDS = 8
@@ -70,10 +71,13 @@ class Exposure:
         log_scale = values.get(ALTER_ACTIVITY_SCALE, egos.new_zeros(egos.shape[:-2]))
         self.activities = log_scale.exp()[..., None] * nodes.activities.to(egos)
         points, values = nodes.positions.to(egos), values | {"z": egos}
-        tables = _by_block(blocks, (block.closeness_to(points, values) for block in blocks))
-        # η at zero activity, as (..., kinds, blocks, egos, positions)
-        self.eta = offsets[..., None] + tables[..., None, :, :, :]
-        self._values = values
+        self.closeness = _by_block(blocks, (block.closeness_to(points, values) for block in blocks))
+        self._offsets, self._values = offsets, values
+
+    @cached_property
+    def eta(self) -> Tensor:
+        """At zero activity, as (..., kinds, blocks, egos, positions)."""
+        return self._offsets[..., None] + self.closeness[..., None, :, :, :]
 
     @cached_property
     def hazard(self) -> Tensor:
@@ -219,6 +223,8 @@ class Selection:
     def log_factor(self, values: Values) -> Tensor:
         """Σ over alters of log P(seen | its observed ties, position and activity) − log P(seen)."""
         exposure = self.exposure(self._covering(values), values)
+        if self._has_known_masses:
+            self._match_masses_(exposure, values)
         total = -self.log_seen(exposure)
         if self.held_out.has_short:
             row, column = self.held_out.row[None], self.held_out.column[None]
@@ -258,6 +264,31 @@ class Selection:
                 eta.row_offset = eta.row_offset + ABSENT * (1 - eta.pairs.presence)
         return etas
 
+    @property
+    def _has_known_masses(self) -> bool:
+        is_squared = type(self.blocks[0].geometry) is Squared
+        return is_squared and isinstance(self.prior, Gaussian) and bool(self.nodes.width)
+
+    def _match_masses_(self, exposure: Exposure, values: Values) -> None:
+        """Shift each ego's η so that the nodes give it exactly its E exp(−ρ|z − w|²).
+
+        Every alter multiplies an error in P(seen). Egos would otherwise gain by slipping between
+        the nodes, or past them.
+        """
+
+        def log_mass(block: Block) -> Tensor:
+            seen = block.seen(values)
+            egos, log_slope = seen["z"], seen.get(slope_name(block.pairs))
+            slope = egos.new_ones(egos.shape[:-2]) if log_slope is None else log_slope.exp()
+            width = (1 + 2 * slope * cast(Gaussian, self.prior).scale(seen) ** 2)[..., None, None]
+            squares = egos.square().sum(-1, keepdim=True) * slope[..., None, None]
+            return -squares / width - egos.shape[-1] / 2 * width.log()
+
+        closeness, exact = exposure.closeness, _by_block(self.summed, map(log_mass, self.summed))
+        log_weight = exposure.log_weight.to(closeness)[..., None, None, :]
+        lacking = exact - (closeness + log_weight).logsumexp(-1, keepdim=True)
+        exposure.closeness = closeness + lacking
+
     def _covering(self, values: Values) -> Quadrature:
         """The nodes, stretched for any state whose egos have outgrown them.
 
@@ -269,7 +300,9 @@ class Selection:
         farthest = egos.square().sum(-1).amax(-1).sqrt()
         needed = farthest + 1
         if isinstance(self.prior, Gaussian):
-            needed = needed.maximum((farthest + 2.5).clamp(max=3 * self.prior.scale(values)))
+            within_prior = (farthest + 2.5).clamp(max=3 * self.prior.scale(values))
+            # One stray ego must not thin the nodes out for all.
+            needed = within_prior if self._has_known_masses else needed.maximum(within_prior)
         stretch = (needed.double() * (2 / nodes.width)).clamp(min=1)[..., None]
         points = nodes.positions * stretch[..., None]
         moved = log_normal(points, nodes.scale) - log_normal(nodes.positions, nodes.scale)

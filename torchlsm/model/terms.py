@@ -15,7 +15,7 @@ from torchlsm.model.latents import Effects, Latent
 from torchlsm.model.pairs import Pairs
 from torchlsm.model.priors import Gaussian, LogScale, MostlyZero
 from torchlsm.model.tensors import Index, Values, keep
-from torchlsm.model.walks import ACTIVITY_DRIFT, walk, walk_basis
+from torchlsm.model.walks import ACTIVITY_DRIFTS, walk, walk_basis
 
 ALTER_ACTIVITY = "alter_activity"
 ALTER_ACTIVITY_SCALE = f"{ALTER_ACTIVITY}_log_scale"
@@ -44,9 +44,9 @@ class Builder:
             raise InputError(f"A term of the ego–{blocks} block needs a network with {lacking}.")
         return chosen
 
-    def by(self, attribute: str, blocks: str = "all") -> dict[str, list[Pairs]]:
+    def by(self, attribute: str, blocks: str = "all") -> dict[Any, list[Pairs]]:
         """The chosen blocks, grouped by an attribute such as ``name`` or ``series``."""
-        groups: dict[str, list[Pairs]] = {}
+        groups: dict[Any, list[Pairs]] = {}
         for pairs in self.chosen(blocks):
             groups.setdefault(getattr(pairs, attribute), []).append(pairs)
         return groups
@@ -211,7 +211,7 @@ class Activity(Recipe):
 
     An ego has one effect in each block, and two (as sender and as receiver) in a directed
     ego–ego block. An alter has one effect. Each layer gives an ego effects of its own, and over
-    the periods they all move along one random walk.
+    the periods they move along one random walk among egos, and another with alters.
     """
 
     def attach(self, builder: Builder) -> None:
@@ -235,8 +235,9 @@ class Activity(Recipe):
         if blocks := [pairs for pairs in builder.blocks if not pairs.within]:
             term = effects(ALTER_ACTIVITY, sum(one.column_degree for one in blocks), False, True)
             builder.add_term(term, blocks)
-        if builder.drifts:
-            builder.add_walk(ACTIVITY_DRIFT, builder.blocks, by_ego=True)
+        # A tap that fades takes a line's alters away, but not the calls that other lines log.
+        for within, blocks in builder.by("within").items() if builder.drifts else ():
+            builder.add_walk(ACTIVITY_DRIFTS[not within], blocks, by_ego=True)
 
 
 class Slope(Recipe):

@@ -15,7 +15,7 @@ from torchlsm.model.latents import Effects, Latent
 from torchlsm.model.priors import Gaussian, LogScale
 from torchlsm.model.tensors import Values, keep
 
-DRIFT, ACTIVITY_DRIFT = "drift", "activity_drift"
+DRIFT, ACTIVITY_DRIFTS = "drift", ("activity_in_ego_drift", "activity_in_alter_drift")
 _START_STEP = 0.25
 
 
