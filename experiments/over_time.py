@@ -3,6 +3,7 @@
 import argparse
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations, permutations
 
 import numpy as np
@@ -70,7 +71,7 @@ CASES = {
 
 
 def covered(fit, paths):
-    """The share of observed positions inside their 95% ellipse, after one turn and shift for all."""
+    """The share of observed positions inside their 95% ellipse, after one turn and shift."""
     periods, observed = fit.network.periods, fit.network.windows.observed
     centres = np.stack([fit.positions(one).to_numpy() for one in periods])[observed]
     covariances = np.stack([fit.position_covariances(one) for one in periods])[observed]
@@ -84,7 +85,7 @@ def simulated(name, seeds):
     rows = []
     for seed in seeds:
         network, paths = CASES[name].draw(seed)
-        fit, seconds = timed(lambda: lsm.fit(network))  # noqa: B023
+        fit, seconds = timed(partial(lsm.fit, network))
         changes = fit.changes()
         moved = movers(changes)
         rows.append(
@@ -124,10 +125,9 @@ def drift_case():
 def drift(seeds):
     (network, test), rows = drift_case(), {}
     for seed in seeds:
-        chances, seconds = timed(
-            lambda: lsm.fit(network, seed=seed).link_probabilities(test.iloc[:, :3])
-        )
-        rows[seed] = scores(test["tie"], chances) | {"seconds": seconds}
+        fit, seconds = timed(partial(lsm.fit, network, seed=seed))
+        chances, more = timed(partial(fit.link_probabilities, test.iloc[:, :3]))
+        rows[seed] = scores(test["tie"], chances) | {"seconds": seconds + more}
     return pd.DataFrame(rows).T
 
 
@@ -203,7 +203,7 @@ def montagna(folds):
             ("calls alone", calls, test.iloc[:, :2]),
             ("with meetings", network, test.iloc[:, :3]),
         ):
-            fit, seconds = timed(lambda: lsm.fit(own.hide(ends)))  # noqa: B023
+            fit, seconds = timed(partial(lsm.fit, own.hide(ends)))
             rows.append(
                 {"model": name, "seconds": seconds}
                 | scores(test["tie"], fit.link_probabilities(ends))

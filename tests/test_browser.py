@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 
 import torchlsm as lsm
+from experiments.over_time import Case
+from tests.networks import quick_fit
 from torchlsm.report import figures
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
@@ -65,3 +67,26 @@ def test_search_finds_a_node_with_no_error_or_request(
     assert page.evaluate(width) == pytest.approx(before / 2)
     assert not errors
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+
+
+def test_the_period_moves_the_egos_within_one_frame(browser, tmp_path, monkeypatch):
+    from playwright.sync_api import expect
+
+    monkeypatch.setattr(figures, "EXHIBITS", ())
+    network = Case(9, 150, 3, jump=True, quiet=0.2, beta=-1).draw(0)[0]
+    fit = quick_fit(replace(network, periods=LABELS[:3]))
+    fit.report(path := tmp_path / "report.html")
+    page, errors, frames = browser.new_page(offline=True), [], []
+    page.on("pageerror", errors.append)
+    page.goto(path.as_uri())
+    dots = "plot.data.filter(t => t.legendgroup && t.mode == 'markers').flatMap(t => t.x)"
+    for period in (LABELS[0], LABELS[2]):
+        page.select_option("#period", label=period)
+        shown = fit.positions(period)["z1"][fit.network.observed()[period]]
+        assert sorted(page.evaluate(dots)) == pytest.approx(sorted(shown), abs=1e-3)
+        frames.append(page.evaluate("plot.layout.xaxis.range"))
+    assert len(shown) == 7
+    assert frames[0] == pytest.approx(frames[1])
+    page.fill("#search", fit.network.observed()[LABELS[2]].idxmin())
+    expect(page.locator("#found")).to_contain_text("Not observed in this period")
+    assert not errors

@@ -337,3 +337,29 @@ def test_a_two_mode_table_is_fitted():
     result = torchlsm(f"fit events.csv --matrix --two-mode --out out {QUICK}")
     assert "A two-mode network of 4 egos; 4 alters" in result.output
     assert pd.read_csv("out/link_probabilities.csv", index_col=0).shape == (4, 4)
+
+
+def test_periods_layers_and_taps_come_from_flags(monkeypatch):
+    monkeypatch.setattr(figures, "EXHIBITS", figures.EXHIBITS[:3])
+    header, *rows = CALLS.splitlines()
+    dated = [
+        f"{row},2024-0{month}-1{k},{'sms' if (k + month) % 3 else 'call'}"
+        for month in (1, 2, 3)
+        for k, row in enumerate(rows[: 10 - 2 * month])
+    ]
+    Path("dated.csv").write_text("\n".join([f"{header},when,kind", *dated]))
+    Path("taps.csv").write_text("line,from,until\nd,2024-01-01,2024-02-20\n007,2024-01,\n")
+    reading = "dated.csv --egos egos.csv --time when --every month --layer kind --tapped taps.csv"
+    assert "3 periods, in this order: '2024-01'" in torchlsm(f"inspect {reading}").output
+    model = "--directed --undirected call --layer-family sms=poisson --persistence"
+    assert torchlsm(f"fit {reading} {model} --out out {QUICK}").exit_code == 0
+    fit = lsm.load("out/fit.lsm")
+    assert [one.name for one in fit.model.families] == ["bernoulli", "poisson"]
+    assert [one.directed for one in fit.network.slices[:2]] == [False, True]
+    assert fit.network.taps.T[[0, 3]].tolist() == [[1, 1, 1], [1, 1, 0]]
+    for name in ("changes", "forecast", "layer_agreement", "positions_by_period"):
+        assert Path(f"out/{name}.csv").exists()
+    page = Path("out/report.html").read_text("utf-8")
+    assert all(f'id="{part}"' in page for part in ("changes", "layers", "paths", "timeline"))
+    assert "--every option" in torchlsm("inspect dated.csv --time when").output
+    assert "--every option or the --at" in torchlsm(f"inspect {reading} --at 2024-02-01").stderr

@@ -114,18 +114,18 @@ class Pseudonyms:
         return events.take(np.lexsort([key for key in keys if key is not None]))
 
     def _axes(self, owner: EgoNetwork | Events) -> dict[str, Any]:
-        """Periods and layers keep their names, unless one of them gives a label away."""
+        """Periods and layers keep their names, unless one would give a label away."""
 
-        def reveals(name: str) -> bool:
+        def disguised(name: str, plain: str) -> str:
+            if name in self.names and (len(name) >= _TELLING or not name.isdecimal()):
+                return self.names[name]
             ends = range(_TELLING, len(name) + 1)
-            parts = {name[start:end] for end in ends for start in range(end - _TELLING + 1)}
-            return not self.names.keys().isdisjoint(parts if name.isdecimal() else {name, *parts})
+            parts = (name[start:end] for end in ends for start in range(end - _TELLING + 1))
+            return name if self.names.keys().isdisjoint(parts) else plain
 
-        axes = {"periods": owner.periods, "layers": owner.layers}
         return {
-            axis: tuple(f"{axis[:-1]} {k}" for k in range(1, len(names) + 1))
-            for axis, names in axes.items()
-            if any(map(reveals, names))
+            f"{axis}s": tuple(disguised(name, f"{axis} {k}") for k, name in enumerate(names, 1))
+            for axis, names in (("period", owner.periods), ("layer", owner.layers))
         }
 
     def _rows(self, table: pd.DataFrame) -> pd.DataFrame:

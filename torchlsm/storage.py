@@ -184,19 +184,14 @@ def _unpack_network(packed: dict[str, Any]) -> EgoNetwork:
         return matrix
 
     def restored(stored: dict[str, Any]) -> dict[str, Any]:
-        own = {
-            name: tuple(part) if isinstance(part, list) else part for name, part in stored.items()
+        own: dict[str, Any] = {
+            k: tuple(part) if isinstance(part, list) else part for k, part in stored.items()
         }
-        blocks = {
-            name: Ties.of(*map(unpack, parts)) for name, parts in own.get("blocks", {}).items()
-        }
-        return own | ({"blocks": blocks} if blocks else {})
+        if "blocks" in stored:
+            own["blocks"] = {k: Ties.of(*map(unpack, x)) for k, x in stored["blocks"].items()}
+        return own
 
-    events, slices = packed.get("events"), packed.get("slices", ())
-    return EgoNetwork(
-        **restored(packed)
-        | {
-            "events": events and Events(**restored(events)),
-            "slices": tuple(Slice(**restored(one)) for one in slices),
-        }
-    )
+    network, events = restored(packed), packed.get("events")
+    network["events"] = events and Events(**restored(events))
+    network["slices"] = tuple(Slice(**restored(one)) for one in packed.get("slices", ()))
+    return EgoNetwork(**network)

@@ -183,7 +183,8 @@ def _model_free_scores(network: EgoNetwork, ends: pd.DataFrame) -> dict[str, np.
     common, first, second = overlap((network.Y + network.Y.T).sign())
     scores = {"common neighbours": common, "degree product": first * second}
     if len(network.slices) > 1:
-        elsewhere = sum(one.blocks[EGO_BLOCK].counts.sign() for one in network.slices)
+        first, *others = (one.blocks[EGO_BLOCK].counts.sign() for one in network.slices)
+        elsewhere = sum(others, first)
         scores["the pair's other ties"] = (elsewhere + elsewhere.T)[source, target]
     if network.alters:
         shared, first, second = overlap(network.contacts)

@@ -70,12 +70,12 @@ class Chances:
             in_any = rows.period[place[0]] == EVERY
             for own, chosen in ((block.afresh(), in_any), (block, ~in_any)):
                 if chosen.any():
-                    at, row, column = (one[chosen] for one in place)
-                    later = [*_sequels(model, own, row, column)]
-                    ends = [
-                        torch.as_tensor(one, device=model.like.device) for one in (at, row, column)
-                    ]
-                    self.parts.append(_Part(own, *ends, _presence(model, own, *ends[1:]), later))
+                    later = [*_sequels(model, own, place[1][chosen], place[2][chosen])]
+                    at, row, column = (
+                        torch.as_tensor(one[chosen], device=model.like.device) for one in place
+                    )
+                    presence = _presence(model, own, row, column)
+                    self.parts.append(_Part(own, at, row, column, presence, later))
 
     @torch.no_grad()
     def __call__(self, values: Values) -> Tensor:

@@ -47,7 +47,9 @@ def stacked(networks: Mapping[Any, Any], axis: str) -> dict[str, Any]:
             )
         for own in one.every_slice:
             place = (number, own.layer) if is_time else (own.period, number)
-            slices.append(Slice(*place, own.directed, _renumbered(own, position, shape)))
+            slices.append(
+                Slice(place[0], place[1], own.directed, _renumbered(own, position, shape))
+            )
     slices.sort(key=lambda own: own[:2])
     taps = np.where([egos.isin(one.egos) for one in parts], NOT_GIVEN, 0).astype(np.int8)
     directed = any(one.directed for one in parts)

@@ -46,6 +46,8 @@ class JointModel(nn.Module):
     ``groups`` lets each group of equal alters share one position.
     """
 
+    _selection: Selection | None
+
     def __init__(
         self,
         network: EgoNetwork,
@@ -220,7 +222,7 @@ class JointModel(nn.Module):
     def sum_by_(self, blocks: list[Block]) -> None:
         """Take the likelihood from these: ``self.blocks``, or a fast path's stand-ins for them."""
         self.summed = blocks
-        self._selection: Selection | None = None
+        self._selection = None
         parts = (
             part for one in (*self.blocks, *blocks) for part in (one.pairs, *one.views, *one.terms)
         )

@@ -153,7 +153,8 @@ def _persist_(
         series = one.pairs.series
         last, ever = history.get(series, (torch.zeros_like(now),) * 2)
         if series in added:
-            eta += ever * torch.where(last, *added[series].T[..., None, None])
+            if_last, if_earlier = added[series].T[..., None, None]
+            eta += ever * torch.where(last, if_last, if_earlier)
             now.copy_(torch.where(ever, _uniform(eta, generator) < one.probability(eta), now))
         history[series] = now | (last & eta.isinf()), now | ever
 

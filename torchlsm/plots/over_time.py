@@ -65,10 +65,9 @@ def paths(
     colours, ends = np.where(is_marked[shown], ORANGE, BLUE), np.array([one[-1] for one in lines])
     widths = np.where(is_marked[shown], 1.8, 0.9)
     ax.add_collection(LineCollection(lines, colors=colours, linewidths=widths, alpha=0.75))
-    ax.scatter(
-        *np.array([one[0] for one in lines]).T, s=12, c="white", edgecolors=colours, zorder=4
-    )
-    ax.scatter(*ends.T, s=24, c=colours, edgecolors="white", linewidths=0.5, zorder=5)
+    starts = np.array([one[0] for one in lines])
+    ax.scatter(starts[:, 0], starts[:, 1], 12, "white", edgecolors=list(colours), zorder=4)
+    ax.scatter(ends[:, 0], ends[:, 1], 24, colours, edgecolors="white", linewidths=0.5, zorder=5)
     label_points(ax, ends, [network.egos[ego] for ego in shown])
     ax.margins(0.07)
     open_frame(ax)
