@@ -24,6 +24,7 @@ from torchlsm.report.outputs import OUTPUT_NAMES
 CONFIGS = Path(__file__).parents[1] / "configs"
 CALLS = "from,to,calls\n007,=1+1,2\n=1+1,c,1\n007,x,1\nc,x,1\nc,y,3\nd,y,1\nd,z,1\nd,9,1\n"
 QUICK = "--preset paper --restarts 1 --draws 5"
+OVER_TIME = "changes", "forecast", "positions_by_period", "paths", "periods", "timeline"
 COLOUR = "--nodes nodes.csv --colour gang"
 NODES = "node,Gang,age,rank\n007,north,31,1\n=1+1,north,45,2\nc,south,28,3\nd,south,52,1\n"
 
@@ -55,7 +56,9 @@ def test_fit_writes_every_output_and_flags_beat_the_config(monkeypatch):
     )
     assert result.exit_code == 0
     assert "pass --count calls." in result.output
-    assert all(Path("out", name).stat().st_size for name in OUTPUT_NAMES)
+    missing = {Path(name).stem for name in OUTPUT_NAMES if not Path("out", name).exists()}
+    assert missing == {*OVER_TIME, "layer_agreement"}
+    assert all(path.stat().st_size for path in Path("out").rglob("*"))
     assert len(calls) == 1
     fit = lsm.load("out/fit.lsm")
     assert fit.network.alters == ("x", "y")
@@ -105,7 +108,7 @@ def test_the_demo_writes_inputs_that_read_back_and_outlive_a_fit(monkeypatch):
         ("calls.csv --out calls.csv/out", "", "Cannot write"),
         ("calls.csv --out calls.csv", "", "not a folder"),
         ("calls.csv", "[fit]\ndims=2\nsede=1", "no setting 'dims', 'sede'"),
-        ("calls.csv calls.csv --matrix", "", "give only one"),
+        ("calls.csv calls.csv --matrix", "", "given twice"),
         ("calls.csv --covariate age", "", "give the --nodes option"),
         ("calls.csv --nodes nodes.csv --colour role", "", "no column 'role'"),
         ("calls.csv --nodes nodes.csv --covariate age", "", "no value for the node '9'"),

@@ -164,7 +164,8 @@ def test_a_row_hides_its_pair_only_where_it_says(log, columns):
     is_gone = [(*sorted(row[:2]), *row[2:]) in gone for row in log[rows.columns].to_numpy()]
     assert counts_of(hidden) == counted(log[~np.array(is_gone)], "month", "kind")
     assert hidden.events.counts.sum() == len(log) - sum(is_gone)
-    assert any(ties.hidden.nnz for ties in hidden.blocks.values()) == (not columns)
+    if "month" in columns or not columns:  # these rows leave every pair some month
+        assert any(ties.hidden.nnz for ties in hidden.blocks.values()) == (not columns)
 
 
 LINES = "a x 1", "a b 2", "b y 2", "a x 4", "b c 4", "c x 5", "a b 5", "c y 6"

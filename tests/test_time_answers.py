@@ -135,13 +135,15 @@ FITS = {
         network_of("both").tapped({"3": (1, None)}),
         family=MIXED,
         terms=[lsm.Homophily("town", TOWN), lsm.NodeCovariate("of", TOWN, "sender")],
-        calibrate=lsm.Calibration(128),
+        calibrate=lsm.Calibration(effort=0.05),
     ),
     "a line": lambda: quick_fit(network_of("periods"), dim=1),
     "own term": lambda: quick_fit(network_of("directed"), dim=3, terms=[Product(11)]),
     "integrated": lambda: lsm.fit(network_of("periods"), persistence=False, calibrate=SHORT),
     "two-mode": lambda: quick_fit(two_mode(), dtype=torch.float32),
-    "no drift, by EM": lambda: quick_fit(network_of("periods"), drift=False, method="em"),
+    "no drift, by EM": lambda: quick_fit(
+        network_of("periods"), drift=False, method="em", max_iterations=9
+    ),
     "layers, a mixture": lambda: quick_fit(network_of("layers"), prior=lsm.Mixture(2)),
 }
 
@@ -176,8 +178,8 @@ def test_every_answer_works_and_is_the_same_after_saving(name, tmp_path):
 
 
 def test_cross_validation_hides_a_pair_in_one_period_at_a_time():
-    network = over_time.Case(14, 0, 3, quiet=0.2, persistence=4).draw(0)[0]
-    scores = lsm.cross_validate(network, 2, persistence=[True, False], calibrate=False, restarts=1)
+    network = over_time.Case(30, 0, 4, quiet=0.2, persistence=4).draw(0)[0]
+    scores = lsm.cross_validate(network, 4, persistence=[True, False], calibrate=False, restarts=1)
     own = scores.predictions.query("model == 'persistence=True'")
     n = network.windows.observed.sum(1)
     assert own.groupby("period").size().tolist() == (n * (n - 1) // 2).tolist()

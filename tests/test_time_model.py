@@ -157,8 +157,9 @@ def test_the_likelihood_and_selection_are_those_of_a_slow_loop(shape, family):
         assert model.log_likelihood(values).item() == pytest.approx(
             slow_log_likelihood(model, values)
         )
+        model.selection().nodes = model.selection().quadrature(values, reach=1.4)
         each = -model.log_selection(values).item() / len(model.network.alters)
-        assert each == pytest.approx(slow_log_seen(model, values, min_degree), abs=2e-3)
+        assert each == pytest.approx(slow_log_seen(model, values, min_degree), abs=5e-4)
 
 
 @pytest.mark.parametrize("name", ["drift", "activity_in_ego_drift", "beta_drift"])
@@ -166,6 +167,11 @@ def test_the_prior_is_a_random_walk_that_averages_zero(name):
     values = means((model := model_of("periods")).belief())
     walk, step = path(values[name].numpy()), values[f"{name}_log_step"].exp().item()
     slow = stats.norm.logpdf(np.diff(walk, axis=0), scale=step).sum()
+    if name == "drift":  # with each ego's own step integrated out
+        steps = np.diff(walk, axis=0).swapaxes(0, 1).reshape(N, -1)
+        slow = (
+            stats.multivariate_t(shape=step**2 * np.eye(steps.shape[1]), df=4).logpdf(steps).sum()
+        )
     assert model.latents[name].log_prior(values).item() == pytest.approx(slow)
     np.testing.assert_allclose(walk.mean(0), 0, atol=1e-12)
 

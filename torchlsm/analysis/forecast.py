@@ -18,7 +18,7 @@ from torchlsm.model.block import Block
 from torchlsm.model.joint import JointModel
 from torchlsm.model.persistence import History, Remembering, Unacquainted
 from torchlsm.model.tensors import Values
-from torchlsm.model.walks import ACTIVITY_DRIFTS, DRIFT, walk_basis
+from torchlsm.model.walks import ACTIVITY_DRIFTS, DRIFT, Drift, walk_basis
 
 _RECENT = 3  # periods whose median gives the next one's intercepts, since the last may be cut short
 
@@ -86,12 +86,14 @@ def _next_states(posterior: Posterior, alters: bool) -> Iterator[Values]:
     lift = basis[-1] / basis[-1].square().sum()  # the coefficients that move the end by 1
     for values in posterior.summary_states(alters):
         for name in (name for name in (DRIFT, *ACTIVITY_DRIFTS) if name in values):
-            own, trailing = values[name], [None] * (values[name].ndim - 2)
-            step = torch.empty_like(own[:, :1]).normal_(generator=generator)
-            size = values[model.latents[name].scale_name].exp()[(..., None, *trailing)]
-            # Activity's spread alone would raise the number of ties; the intercepts have undone that.
-            step = size * (step - size / 2 if name != DRIFT else step)
-            values[name] = own + step * lift[(..., *trailing)]
+            own, latent = values[name], model.latents[name]
+            noise = torch.empty_like(own[:, :1]).normal_(generator=generator)
+            if isinstance(latent, Drift):
+                step = latent.own_steps(values)[:, None, :, None] * noise * lift[:, None, None]
+            else:  # it leaves E exp(activity) as it is, as earlier intercepts have done
+                size = values[latent.scale_name].exp()[:, None, None]
+                step = size * (noise - size / 2) * lift[:, None]
+            values[name] = own + step
         for name in model.intercept_walks.values():
             recent = values[name] @ basis[-_RECENT:].T
             values[name] = values[name] + (recent.quantile(0.5, 1) - recent[:, -1])[:, None] * lift

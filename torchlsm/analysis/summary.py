@@ -9,7 +9,7 @@ from torchlsm.analysis.explained import explained
 from torchlsm.data.described import describe_slices
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.wording import counted
-from torchlsm.inference.diagnostics import DISTANCES
+from torchlsm.inference.diagnostics import DISTANCES, MOST_DIVERGENT, Standard
 from torchlsm.inference.plan import Plan
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.search import Search
@@ -33,6 +33,7 @@ _ESTIMATORS = {
     "laplace": "a Laplace approximation",
     "local": "each node's own ties, which makes those of coefficients too narrow",
 }
+_ROUGH = Standard(1.1, 80)  # short of convergence, but enough for intervals to about a fifth
 _SAME_MAP = 0.95  # Procrustes correlation from which two starts tell the same story
 _RIVAL_GAP = 2.0  # a start within this much of the best ELBO explains the data as well
 
@@ -72,7 +73,7 @@ def describe_fit(posterior: Posterior, search: Search) -> list[str]:
         lines.append(f"Learned prior scale: {scales(posterior).loc['prior_scale', 'mean']:.3g}.")
     if model.drifts:
         step = scales(posterior).loc[f"{DRIFT}_step", "mean"]
-        lines.append(f"From one period to the next, an ego moves about {step:.2f} along each axis.")
+        lines.append(f"From one period to the next, a typical ego moves {step:.2f} on each axis.")
     if len(model.network.layers) > 1:
         lines.append(_describe_layers(posterior))
     if model.network.n_ego_ties and len(model.network.egos) > 2:
@@ -197,14 +198,19 @@ def cautions(posterior: Posterior, search: Search) -> list[str]:
 
 def _unmixed(posterior: Posterior) -> list[str]:
     """Which answers the sampler has left unsure, if any."""
-    failed = [name for name, is_fine in posterior.diagnostics["converged"].items() if not is_fine]
-    if not failed:
+    table = posterior.diagnostics
+    if table["converged"].all():
         return []
+    is_rough = (table["r_hat"] <= _ROUGH.r_hat) & (table["ess"] >= _ROUGH.ess)
+    is_sound = table["divergences"] <= MOST_DIVERGENT * len(posterior.draws["z"])
+    failed = list(table.index[~table["converged"] & ~(is_rough & is_sound)])
     names = [str(name) for name in failed if name != DISTANCES]
     answers = [f"the intervals of {', '.join(names)}"] * bool(names)
     answers += ["distances, ellipses, ranks or the chances of single ties"] * (DISTANCES in failed)
+    advice = "Its chains agree, but on few draws, so the intervals were widened a little."
+    advice = f"Do not rely on {', or on '.join(answers)}." if answers else advice
     return [
-        f"The sampler stopped before it converged. Do not rely on {', or on '.join(answers)}. "
+        f"The sampler stopped before it converged. {advice} "
         "fit.diagnostics() has the figures, and calibrate=Calibration(effort=5) runs it for longer."
     ]
 

@@ -16,7 +16,7 @@ DISTANCES = "distances"
 DISAGREEING = 1.25  # an R-hat from which chains are still on their way, or in different modes
 _MOST_PAIRS = 1000
 _WORST_SHARE = 0.05  # of the distances, which may fall short
-_MOST_DIVERGENT = 0.05
+MOST_DIVERGENT = 0.05
 NORMAL_95 = 1.959964
 
 
@@ -57,7 +57,7 @@ def diagnose(
         worst = np.sort(r_hat)[int(len(r_hat) * (1 - _WORST_SHARE))], np.quantile(ess, _WORST_SHARE)
         table = pd.concat([table, pd.DataFrame([worst], [DISTANCES], table.columns)])
     needed = np.where(np.arange(len(table)) < len(coefficients.labels), 1, 0.25) * standard.ess
-    is_sound = divergences <= _MOST_DIVERGENT * len(draws["z"])
+    is_sound = divergences <= MOST_DIVERGENT * len(draws["z"])
     converged = (table["r_hat"] <= standard.r_hat) & (table["ess"] >= needed)
     if not standard.binds_scales:
         converged |= table.index.isin(list(scales))

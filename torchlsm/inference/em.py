@@ -158,7 +158,10 @@ def _update_prior_scale(
     model: JointModel, factor: Latent, log_scale: Tensor, elbo: Tensor
 ) -> Tensor:
     """Under its half-normal prior, the best τ solves τ⁴ + (n − 1)τ² = E Σ θ²."""
-    squares, half = factor.squares(factor.moments()), (factor.size - 1) / 2
+    squares, half = (
+        factor.squares(factor.moments() | {factor.scale_name: log_scale}),
+        (factor.size - 1) / 2,
+    )
     best = (squares / (half + (half**2 + squares).sqrt())).log() / 2
     return _backtrack(model, [log_scale], lambda _: log_scale.copy_(best), 0 * elbo, elbo)
 

@@ -20,6 +20,7 @@ from torchlsm.model.latents import Latent
 from torchlsm.model.precision import full_precision
 from torchlsm.model.priors import Gaussian
 from torchlsm.model.tensors import Values
+from torchlsm.model.walks import Drift
 
 
 class TieDistribution(dist.TorchDistribution):
@@ -61,6 +62,8 @@ class _PriorDistribution(dist.TorchDistribution):
         return self.latent.log_prior(self.values | {self.latent.name: value})
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
+        if isinstance(self.latent, Drift):
+            return self.latent.draw_from_prior(self.values, sample_shape)
         one = self.latent.prior.given(self.values)
         each = self.event_shape[: len(self.event_shape) - len(one.batch_shape + one.event_shape)]
         return one.sample((*sample_shape, *each)).to(self.latent.information)
@@ -138,7 +141,7 @@ def _hyperparameters_first(model: JointModel) -> list[tuple[str, Latent]]:
 
 def _prior(latent: Latent, values: Values) -> dist.TorchDistribution:
     prior, like, n_axes = latent.prior, latent.information, len(latent.shape)
-    if not isinstance(prior, Gaussian):
+    if not isinstance(prior, Gaussian) or isinstance(latent, Drift):
         return _PriorDistribution(latent, values)
     scale = (like.new_zeros(()) + prior.scale(values))[(..., *[None] * n_axes)]
     return dist.Normal(like.new_tensor(prior.mean).expand_as(like), scale).to_event(n_axes)

@@ -294,7 +294,7 @@ class Selection:
 
         Otherwise a map could gain without limit by leaving the grid, where nobody seems to be seen.
         """
-        nodes, egos = self.nodes, self.paths.facing_alters(values)
+        nodes, egos = self.nodes, values["z"]
         if not nodes.width:
             return nodes
         farthest = egos.square().sum(-1).amax(-1).sqrt()

@@ -5,6 +5,7 @@ path is held by its cosine coefficients. They are independent under the prior, l
 unlike the steps they nearly stay so given the data, which suits both the guide and the samplers.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from torchlsm.model.tensors import Values, keep
 
 DRIFT, ACTIVITY_DRIFTS = "drift", ("activity_in_ego_drift", "activity_in_alter_drift")
 _START_STEP = 0.25
+_FREEDOM = 4.0  # the degrees of freedom of the egos' own steps
 
 
 def walk_basis(n_periods: int) -> np.ndarray:
@@ -38,11 +40,49 @@ def walk(name: str, information: Any, kind: type[Effects] = Effects) -> tuple[Ef
 
 
 class Drift(Effects):
-    """The walks of positions, (periods − 1, N, D). The bound needs egos to share variances."""
+    """The walks of positions, (periods − 1, N, D). The bound needs egos to share variances.
+
+    Each ego has a step of its own around the learned one, so that one can jump while the others
+    stand still. With that integrated out, an ego's coefficients follow a multivariate Student's t.
+    """
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.raw_scale = nn.Parameter(self.pooled(self.raw_scale.detach()))
+
+    def log_prior(self, values: Values) -> Tensor:
+        """It is convex in the squares, so given variances this is a lower bound."""
+        log_step, n = values[self.scale_name], self._numbers
+        ratio = self._own_squares(values) * (-2 * log_step).exp()[..., None] / _FREEDOM
+        each = (
+            math.lgamma((_FREEDOM + n) / 2)
+            - math.lgamma(_FREEDOM / 2)
+            - n / 2 * math.log(_FREEDOM * math.pi)
+        )
+        return (each - (_FREEDOM + n) / 2 * ratio.log1p()).sum(-1) - self.size * log_step
+
+    def own_steps(self, values: Values) -> Tensor:
+        """(..., N), given each ego's path."""
+        typical = _FREEDOM * (2 * values[self.scale_name]).exp()[..., None]
+        return ((typical + self._own_squares(values)) / (_FREEDOM + self._numbers)).sqrt()
+
+    def squares(self, values: Values) -> Tensor:
+        """With each ego weighted as EM weights it for the common step."""
+        weights = (values[self.scale_name].exp()[..., None] / self.own_steps(values)).square()
+        return (self._own_squares(values) * weights).sum(-1)
+
+    def draw_from_prior(self, values: Values, batch: tuple[int, ...]) -> Tensor:
+        chi_squared = torch.distributions.Chi2(_FREEDOM).sample((*batch, 1, self.shape[1], 1))
+        noise = torch.randn(*batch, *self.shape) * (_FREEDOM / chi_squared).sqrt()
+        return noise.to(self.information) * values[self.scale_name].exp()[..., None, None, None]
+
+    @property
+    def _numbers(self) -> int:
+        return self.shape[0] * self.shape[2]
+
+    def _own_squares(self, values: Values) -> Tensor:
+        squares, variance = values[self.name].square(), values.get(f"{self.name}.variance")
+        return (squares if variance is None else squares + variance).sum((-3, -1))
 
     def pooled(self, by_element: Tensor) -> Tensor:
         return by_element.mean((-2, -1), keepdim=True)
