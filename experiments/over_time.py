@@ -220,6 +220,8 @@ def cost(periods):
     fit, seconds = timed(lambda: lsm.fit(network))
     answers = timed(lambda: (fit.changes(), fit.forecast()))[1]
     row = {"fit": seconds, "answers": answers, "gigabytes": peak_gigabytes() - before}
+    state = {name: one.requires_grad_() for name, one in fit.posterior.centre().items()}
+    row["gradient"] = timed(lambda: fit.model.log_joint(state).backward(), 9)[1]
     return pd.Series(row | {"converged": fit.converged}, name=f"{network}, {fit.posterior.method}")
 
 

@@ -112,6 +112,8 @@ def test_a_call_on_the_boundary_is_in_the_later_period_and_an_undated_one_in_non
         ["-1", "2", "10"],
         ["Phase 2", "phase 10"],
         ["2023-12", "2024-2", "2024-10"],
+        ["2024-01-31", "2024-02-01", "2024-02-15"],
+        ["1.25", "1.5", "2"],
         ["Q4 2023", "Q1 2024"],
         ["11/2023", "02/2024"],
         ["Feb", "Mar", "Apr"],
@@ -199,6 +201,9 @@ def test_given_taps_replace_the_default_and_no_call_is_lost(log):
     dated = lsm.read_edges(early, EGOS, time="when").split("month")
     dated = dated.tapped({"e0": ("2023-06-01", "2024-03-05")})
     assert dated.observed().loc["e0"].tolist() == [True, True, True, False]
+    with pytest.raises(lsm.InputError, match="split the network, and then"):
+        dated.split("week")
+    assert dated.tapped({"e0": (None, 2024)}).observed().loc["e0"].all()
 
 
 def test_silence_says_more_about_a_busy_line_and_the_longer_it_lasts():

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 import torchlsm as lsm
 from tests.networks import jitter
+from tests.test_contract import DISTANCE, TOWN
 from torchlsm.analysis.chances import Chances
 from torchlsm.fast.integral import AlterIntegral, can_integrate
 from torchlsm.model import tensors
@@ -21,7 +22,6 @@ from torchlsm.model.sampling import sample_networks
 from torchlsm.model.tensors import as_batch, joined, means
 
 N, M, T = 5, 6, 4
-TOWN = pd.Series(list("abcabcabcab"), map(str, range(N + M)))
 SHAPES = {
     "periods": {},
     "directed": {"directed": True},
@@ -181,6 +181,7 @@ def test_the_prior_is_a_random_walk_that_averages_zero(name):
 def test_stacks_and_pyro_agree_with_the_plain_path(shape, family, geometry, monkeypatch):
     monkeypatch.setitem(tensors.TILE_PAIRS, "cpu", 300)
     found, more = [], [lsm.Homophily("town", TOWN), lsm.SharedAlters(), lsm.AlterCount()]
+    more.append(lsm.PairCovariate("distance", DISTANCE))
     for pairs in ("plain", "tiles"):
         model = model_of(shape, family, more=more, geometry=geometry, pairs=pairs, min_degree=1)
         states = {name: torch.stack([x, 0.9 * x]) for name, x in means(model.moments()).items()}

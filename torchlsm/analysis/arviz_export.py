@@ -41,7 +41,7 @@ def to_arviz(posterior: Posterior, positions: np.ndarray) -> Any:
     draws = dict(zip(coefficients.labels, coefficients.of(values).T, strict=True))
     # A prior's own unknowns lie in the frame of each draw, and not in that of the map.
     # A walk's coefficients mean little, so its path stands in for those of the positions.
-    walks = DRIFT, *ACTIVITY_DRIFTS, *model.intercept_walks.values()
+    walks = DRIFT, *ACTIVITY_DRIFTS, *model.intercept_walks
     skipped = *coefficients.factors, *model.prior.unknowns(1), *walks, LAYER_WEIGHTS
     for name, value in (values | {"z": (values["z"] @ rotation + shift) @ turn + move}).items():
         if name not in skipped and (not posterior.draws or (value != value[:1]).any()):

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from torchlsm.data.rows import as_table, named_axes
 from torchlsm.data.slices import Rows
 from torchlsm.inference.diagnostics import DISTANCES, NORMAL_95, scalars
 from torchlsm.inference.posterior import Posterior
@@ -69,7 +70,7 @@ def period_intercepts(posterior: Posterior) -> pd.DataFrame:
 
     def by_period(values: Values) -> Tensor:
         means = model.coefficients.of(values).unbind(-1)
-        walks = (values[name] @ basis.T for name in model.intercept_walks.values())
+        walks = (values[name] @ basis.T for name in model.intercept_walks)
         return torch.cat(
             [mean[:, None] + path for mean, path in zip(means, walks, strict=False)], 1
         )
@@ -148,10 +149,10 @@ def located(
 ) -> tuple[pd.MultiIndex, list[tuple[bool, np.ndarray, Rows]]]:
     """The pairs as an index; and those without an alter and those with one, and where they are."""
     network = posterior.model.network
-    table = pairs if isinstance(pairs, pd.DataFrame) else pd.DataFrame(list(pairs))
-    rows, axes = network.rows(table, any_egos), network.axes_of(table)
+    table = as_table(pairs)
+    rows, axes = network.rows(table, any_egos), named_axes(table, network.axes)
     levels = [*table.iloc[:, :2].astype(str).to_numpy().reshape(-1, 2).T]
-    levels += [np.array(getattr(network, f"{axis}s"), object)[getattr(rows, axis)] for axis in axes]
+    levels += [np.array(network.axes[axis], object)[getattr(rows, axis)] for axis in axes]
     has_alter = rows.ends.max(0) >= len(network.egos)
     parts = ((alters, np.flatnonzero(has_alter == alters)) for alters in (False, True))
     return (

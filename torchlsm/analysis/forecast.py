@@ -94,7 +94,7 @@ def _next_states(posterior: Posterior, alters: bool) -> Iterator[Values]:
                 size = values[latent.scale_name].exp()[:, None, None]
                 step = size * (noise - size / 2) * lift[:, None]
             values[name] = own + step
-        for name in model.intercept_walks.values():
+        for name in model.intercept_walks:
             recent = values[name] @ basis[-_RECENT:].T
             values[name] = values[name] + (recent.quantile(0.5, 1) - recent[:, -1])[:, None] * lift
         yield values

@@ -65,7 +65,7 @@ def network_statistics(network: EgoNetwork, counts: bool = False) -> dict[str, S
 
 def _by_slice(network: EgoNetwork) -> dict[str, Statistic]:
     slices, statistics = network.slices, {}
-    for axis, names in (("period", network.periods), ("layer", network.layers)):
+    for axis, names in network.axes.items():
         if len(names) > 1:
             totals = np.bincount(
                 [getattr(one, axis) for one in slices], [one.n_ties for one in slices]

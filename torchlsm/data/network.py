@@ -13,9 +13,9 @@ from scipy import sparse
 
 from torchlsm.data.entry import inferred_entry
 from torchlsm.data.graphs import graph_parts
-from torchlsm.data.labels import as_labels
 from torchlsm.data.matrices import matrix_parts
 from torchlsm.data.periods import between, calendar
+from torchlsm.data.rows import as_table, numbers, read_rows
 from torchlsm.data.slices import EVERY, Place, Rows, Slice, added_up, check_slices, cut
 from torchlsm.data.stacking import stacked
 from torchlsm.data.ties import EGO_BLOCK, Events, Ties, alter_block_names
@@ -98,8 +98,7 @@ class EgoNetwork:
         return EgoNetwork(**stacked(networks, "layers"))
 
     def __repr__(self) -> str:
-        axes = (self.periods, "period"), (self.layers, "layer")
-        parts = "".join(f", {counted(len(names), noun)}" for names, noun in axes if names)
+        parts = "".join(f", {counted(len(own), axis)}" for axis, own in self.axes.items() if own)
         among_egos = "two-mode," if self.two_mode else f"{self.n_ego_ties:,} ego–ego and"
         return (
             f"EgoNetwork({len(self.egos):,} egos, {len(self.alters):,} alters, "
@@ -161,6 +160,10 @@ class EgoNetwork:
         """Period by period. A network with neither periods nor layers is its own one slice."""
         return self.slices or (Slice(0, 0, self.directed, self.blocks),)
 
+    @property
+    def axes(self) -> dict[str, tuple[str, ...]]:
+        return {"period": self.periods, "layer": self.layers}
+
     def names_of(self, one: Any) -> tuple[str, ...]:
         """The period and the layer of a slice or a block, as far as the network has those."""
         return (*self.periods[one.period : one.period + 1], *self.layers[one.layer : one.layer + 1])
@@ -185,6 +188,10 @@ class EgoNetwork:
             raise InputError(
                 "The network has named periods; leave out the period option to split it."
             )
+        if self.taps is not None and self.bounds is not None:
+            raise InputError(
+                "The tapped periods would be lost; split the network, and then give them."
+            )
         if (every is None) == (at is None):
             raise InputError("To split a network, give either the every option or the at option.")
         if self.events is None or self.events.times is None:
@@ -204,7 +211,7 @@ class EgoNetwork:
             layers = tuple(
                 run[0]._replace(blocks=added_up(run, run[0].directed, 1)) for run in runs
             )
-        parted = replace(self, notes=tuple(notes), bounds=bounds, taps=None).cut(events, layers)
+        parted = replace(self, notes=tuple(notes), bounds=bounds).cut(events, layers)
         remaining = (parted.alter_degrees > 0) | (self.alter_degrees == 0)
         return parted if remaining.all() else parted.select_alters(np.flatnonzero(remaining))
 
@@ -259,7 +266,7 @@ class EgoNetwork:
             raise InputError(
                 "The network has no periods; split it by time, or read it with the period option."
             )
-        return EVERY if period is None else int(_numbers([period], self.periods, "period")[0])
+        return EVERY if period is None else int(numbers([period], self.periods, "period")[0])
 
     def with_slices(self, slices: Iterable[Slice]) -> Self:
         """With these in place of ``every_slice``."""
@@ -319,38 +326,8 @@ class EgoNetwork:
 
         With ``any_egos``, two egos are a pair even in a two-mode network.
         """
-        table = pairs if isinstance(pairs, pd.DataFrame) else pd.DataFrame(list(pairs))
-        axes = {"period": self.periods, "layer": self.layers}
-        if len(table) and not 2 <= table.shape[1] <= 2 + sum(map(bool, axes.values())):
-            more = " and ".join(f"its {axis}" for axis in axes if axes[axis])
-            more = f", and then if you wish {more}" * bool(more)
-            raise InputError(f"Each pair must be a row of two labels{more}.")
-        ends = table.iloc[:, :2].to_numpy(object)
-        index = _numbers(ends.ravel(), self.labels, "node").reshape(-1, 2)
-        n, (source, target), unpaired = len(self.egos), index.T, self.two_mode and not any_egos
-        for faulty, why in (
-            (source == target, "is one node twice"),
-            (index.min(axis=1) >= n, "joins two alters, and such pairs are outside the model"),
-            (unpaired & (index.max(axis=1) < n), "joins two egos of a two-mode network"),
-        ):
-            if faulty.any():
-                raise InputError(f"The pair {tuple(self.labels[index[faulty][0]])} {why}.")
-        numbers = dict.fromkeys(axes, np.full(len(index), EVERY))
-        for axis, column in self.axes_of(table).items():
-            numbers[axis] = _numbers(column.to_numpy(object), axes[axis], axis)
-        return Rows(index.T, **numbers)
-
-    def axes_of(self, table: pd.DataFrame) -> dict[str, pd.Series]:
-        """The columns of a table of pairs that name a ``"period"`` and a ``"layer"``."""
-        columns = [table.iloc[:, k] for k in range(2, table.shape[1])]
-        if not len(table) or not columns:
-            return {}
-        first = as_labels(columns[0].iloc[:1])[0]
-        is_layer = first in self.layers and (
-            columns[0].name == "layer" or first not in self.periods
-        )
-        order = ("period", "layer")[:: -1 if is_layer or not self.periods else 1]
-        return dict(zip(order, columns, strict=False))
+        unpaired = self.two_mode and not any_egos
+        return read_rows(as_table(pairs), self.labels, len(self.egos), self.axes, unpaired)
 
     def locate(self, pairs: Any) -> dict[str, Place]:
         """For each of ``blocks``: which of the pairs lie in it, and their rows and columns."""
@@ -391,14 +368,3 @@ class EgoNetwork:
                 if len(at):
                     found[at] = one.blocks[name].hidden[rows, columns]
         return found
-
-
-def _numbers(values: Any, names: Any, noun: str) -> np.ndarray:
-    """The position of each value among ``names``."""
-    codes, distinct = pd.factorize(np.asarray(values, object), use_na_sentinel=False)
-    distinct = as_labels(distinct)
-    index = names if isinstance(names, pd.Index) else pd.Index(names, object)
-    if ((found := index.get_indexer(distinct)) < 0).any():
-        choice = "" if noun == "node" else f"; its {noun}s are {examples(names, 12)}"
-        raise InputError(f"The network has no {noun} {distinct[found < 0][0]!r}{choice}.")
-    return found[codes]

@@ -15,6 +15,7 @@ from torchlsm.errors import InputError, check_choice
 UNITS = {"hour": "h", "day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
 _MONTHS = "%b", "%B", "%b %Y", "%B %Y", "%b-%y", "%b-%Y", "%m/%Y", "%m-%Y"
 _NUMBER = re.compile(r"((?:^-)?\d+)")
+_DECIMAL = re.compile(r"-?\d{1,3}(\.\d+)?")
 _ISO = re.compile(r"\d{4}(-\d\d(-\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?)?)?)?")
 
 
@@ -47,14 +48,15 @@ def between(times: np.ndarray, dates: Any) -> tuple[list[str], np.ndarray]:
     return names, np.concatenate([[times.min()], cuts, [times.max() + 1]])
 
 
-def as_time(date: Any) -> np.datetime64:
+def as_time(date: Any, end: bool = False) -> np.datetime64:
+    """The first second of a year, month, day or minute, or with ``end`` its last."""
     if not _ISO.fullmatch(str(date).strip()):
         raise InputError(
             f"{str(date)!r} is no date such as 2024-03-01 or 2024-03-01 18:30; write the year "
             "first, and no zone."
         )
     try:
-        return np.datetime64(str(date).strip()).astype("datetime64[s]")
+        return (np.datetime64(str(date).strip()) + int(end)).astype("datetime64[s]") - int(end)
     except ValueError:
         raise InputError(f"There is no date {str(date)!r}.") from None
 
@@ -65,11 +67,13 @@ def shown(time: np.datetime64) -> str:
 
 def evident_order(names: Sequence[str]) -> list[str] | None:
     """For names that differ in one number, start with a year, or are months."""
+    if all(_DECIMAL.fullmatch(name) for name in names):
+        return sorted(names, key=float)
     pieces = [_NUMBER.split(name.casefold()) for name in names]
     if len({tuple(one[::2]) for one in pieces}) == 1:
         numbers = np.array([one[1::2] for one in pieces], float)
         varying = numbers[:, np.ptp(numbers, axis=0) > 0]
-        if varying.shape[1] < 2 or varying[:, 0].min() >= 1000:
+        if varying.shape[1] < 2 or numbers[:, 0].min() >= 1000:
             return [name for _, name in sorted(zip(varying.tolist(), names, strict=True))]
         if varying.shape[1] == 2 and varying[:, 1].min() >= 1000:  # such as Q1 2024
             return [name for _, name in sorted(zip(varying[:, ::-1].tolist(), names, strict=True))]

@@ -81,7 +81,7 @@ def read_taps(
             return list(names).index(text)
         if bounds is None:
             raise InputError(f"There is no period {text!r}; they are {examples(periods, 12)}.")
-        return int(bounds.searchsorted(as_time(text), "right")) - 1
+        return int(bounds.searchsorted(as_time(text, is_last), "right")) - 1
 
     taps = np.full((len(periods), len(egos)), NOT_GIVEN, np.int8)
     taps[:, lines] = 0

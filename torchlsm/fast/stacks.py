@@ -31,7 +31,7 @@ def stacked(model: JointModel) -> list[Block]:
     series: dict[str, list[Block]] = {}
     for block in model.blocks:
         series.setdefault(block.pairs.series, []).append(block)
-    walks, summed = {DRIFT, *ACTIVITY_DRIFTS, *model.intercept_walks.values()}, []
+    walks, summed = {DRIFT, *ACTIVITY_DRIFTS, *model.intercept_walks}, []
     for blocks in series.values():
         first = blocks[0]
         is_suited = not (first.has_user_terms or first.family.tie_cumulant)

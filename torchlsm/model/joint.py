@@ -1,38 +1,32 @@
 """The model: its unknowns, their joint density with the data, and the bound on its evidence."""
 
-import math
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self, cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from torchlsm.data.groups import AlterGroups
-from torchlsm.data.network import EGO_BLOCK, EgoNetwork
+from torchlsm.data.network import EgoNetwork
 from torchlsm.errors import InputError, check_seed, check_whole
+from torchlsm.model import assembly
 from torchlsm.model.block import Block
 from torchlsm.model.encoder import Encoding
-from torchlsm.model.families import FAMILIES, FAMILY_PRIOR_SCALE, Family
+from torchlsm.model.families import FAMILIES, Family
 from torchlsm.model.geometries import BOUNDED, GEOMETRIES, Geometry, as_geometry
-from torchlsm.model.latents import Effects, EncodedPositions, Latent, Positions, draw
+from torchlsm.model.latents import Effects, Latent, Positions, draw
 from torchlsm.model.layers import (
-    LAYER_WEIGHTS,
-    InLayer,
     LayerSlopes,
     as_families,
-    layer_tag,
-    untagged,
 )
 from torchlsm.model.options import ModelOptions
-from torchlsm.model.pairs import Pairs
 from torchlsm.model.precision import full_precision
-from torchlsm.model.priors import Gaussian, LogScale, Mixture, Prior, as_prior
+from torchlsm.model.priors import Gaussian, Mixture, Prior, as_prior
 from torchlsm.model.selection import Selection
 from torchlsm.model.tensors import Stream, Values, detached, means
-from torchlsm.model.terms import AtEnds, Builder, Term, as_terms, ego_degrees, slope_name
-from torchlsm.model.walks import DRIFT, Drift, InPeriod, Paths, walk, walk_basis
+from torchlsm.model.terms import Builder, Term, as_terms
+from torchlsm.model.walks import Paths
 
 LOG_PRIOR_SCALE = "log_prior_scale"  # a learned log σ, which is a function of the guide
 # Ties hold a map open only while σ² × mean degree is above about 1. A learned σ stays well above.
@@ -77,17 +71,20 @@ class JointModel(nn.Module):
         )
 
         self.drifts = options.drift and len(network.periods) > 1
-        builder = Builder(network, list(self._pairs()), self.drifts)
-        self._add_positions(builder)
-        self._add_intercepts(builder)
+        families, blocks = self.families, assembly.pairs_of(network, options, self.families, groups)
+        builder = Builder(network, list(blocks), self.drifts)
+        assembly.add_positions(builder, options, self.prior, self.encoder)
+        self.intercept_walks = assembly.add_intercepts(builder, options)
         for term in as_terms(self.terms):
             term.attach(builder)
-        self._add_unknowns_of_parts(builder)
+        assembly.add_unknowns_of_parts(builder, options.dim, families, self.geometry, self.prior)
         self.latents = cast(dict[str, Latent], nn.ModuleDict(builder.latents))
         self.per_alter, self.coefficients = builder.per_alter, builder.coefficients
         for name in self.per_alter if groups else ():
             self.latents[name].set_weight_(cast(AlterGroups, groups).size)
-        self._add_blocks(builder)
+        self.paths = Paths(network.windows.tapped if self.drifts else None)
+        self.layer_slopes = LayerSlopes(assembly.ties_by_layer(builder))
+        self.blocks = list(assembly.blocks_of(builder, families, self.geometry, self.layer_slopes))
         self.sum_by_(self.blocks)
 
     @full_precision
@@ -368,101 +365,6 @@ class JointModel(nn.Module):
         if name not in self.factors:  # in a two-mode network, or with one for each layer
             raise AttributeError(name)
         return self.factors[name]
-
-    def _pairs(self) -> Iterable[Pairs]:
-        network, groups = self.network, self.groups
-        for period, layer, directed, blocks in network.every_slice:
-            place: dict[str, Any] = {"period": period, "layer": layer}
-            place["tag"], shared = (
-                layer_tag(layer, network.layers),
-                (self.families[layer], directed),
-            )
-            twice = self.options.preset == "paper" and not directed
-            for name, ties in blocks.items():
-                if network.periods:
-                    windows = network.windows
-                    place["observed"] = (windows.observed if name == EGO_BLOCK else windows.tapped)[
-                        period
-                    ]
-                if name == EGO_BLOCK:
-                    yield Pairs(name, ties, *shared, times=2.0 if twice else 1.0, **place)
-                elif groups is not None:
-                    merged = ties.columns(groups.representative)
-                    yield Pairs(name, merged, *shared, weight=groups.size * 1.0, **place)
-                elif network.alters:
-                    yield Pairs(name, ties, *shared, **place)
-
-    def _add_positions(self, builder: Builder) -> None:
-        by_period = ego_degrees(builder.blocks, len(self.network.periods) or 1)
-        of_alters = [pairs.column_degree for pairs in builder.blocks if not pairs.within]
-        degrees = {"z": by_period.sum(0), "w": np.sum(of_alters or [np.zeros(0)], 0)}
-        for name, degree in degrees.items():
-            encoder, shared = self.encoder, self.options.variance == "shared"
-            common = name, self.prior, degree, self.options.dim
-            if encoder is None or name not in encoder.names:
-                latent = Positions(*common, shared)
-            else:
-                own = encoder.gives_variances
-                latent = EncodedPositions(encoder.forward, own, *common, shared and not own)
-            builder.add_latent(latent, per_alter=name == "w")
-        if self.drifts:
-            information = np.repeat(2.0 * by_period[..., None], self.options.dim, axis=-1)
-            for part in walk(DRIFT, information, Drift):
-                builder.add_latent(part)
-
-    def _add_intercepts(self, builder: Builder) -> None:
-        self.intercept_walks: dict[str, str] = {}
-        for name, blocks in builder.by("intercept").items():
-            options = self.options
-            mean, variance = options.alpha_prior if blocks[0].within else options.beta_prior
-            events = sum(pairs.events for pairs in blocks)
-            builder.add_latent(Effects(name, Gaussian(float(mean), variance), events))
-            builder.coefficients.add(name, [untagged(name, self.network.layers)])
-            builder.add_term(AtEnds(name, one=True), blocks)
-            if len(blocks) > 1:
-                self.intercept_walks[name] = f"{name}_{DRIFT}"
-                builder.add_walk(self.intercept_walks[name], blocks, by_ego=False)
-        if not self.network.alters:
-            builder.add_latent(Effects("beta", Gaussian(*self.options.beta_prior), 0.0))
-
-    def _add_blocks(self, builder: Builder) -> None:
-        network, terms = self.network, {pairs: [] for pairs in builder.blocks}  # type: ignore[var-annotated]
-        for pairs, term in builder.terms:
-            terms[pairs].append(term)
-        basis = walk_basis(len(network.periods) if self.drifts else 1)
-        self.paths = Paths(basis, network.windows.tapped if self.drifts else None)
-        self.layer_slopes = LayerSlopes(_ties_by_layer(builder))
-        self.blocks: list[Block] = []
-        for pairs, own in terms.items():
-            family, views = self.families[pairs.layer], list[nn.Module]()
-            if self.drifts:
-                views.append(InPeriod(basis[pairs.period]))
-            if pairs.tag:
-                names = {name: name + pairs.tag for name in family.parameters}
-                views.append(InLayer(self.layer_slopes, pairs.layer, slope_name(pairs), names))
-            self.blocks.append(Block(pairs, family, self.geometry, own, views=views))
-
-    def _add_unknowns_of_parts(self, builder: Builder) -> None:
-        by_layer, n_nodes = _ties_by_layer(builder), len(self.network.labels)
-        for layer, (family, own) in enumerate(zip(self.families, by_layer, strict=True)):
-            for name, start in family.parameters.items():
-                prior = Gaussian(float(start), FAMILY_PRIOR_SCALE**2)
-                builder.add_latent(
-                    Latent(name + layer_tag(layer, self.network.layers), prior, own / 4)
-                )
-        if len(by_layer) > 1:
-            builder.add_latent(Latent(LAYER_WEIGHTS, LogScale(), by_layer))
-        n_ties = by_layer.sum()
-        for name, (start, _) in self.geometry.unknowns.items():
-            builder.add_latent(Latent(name, self.geometry.prior(name), n_ties / 4, start))
-        for name, (means_, sd) in self.prior.unknowns(self.options.dim).items():
-            information = np.full(means_.shape, n_nodes / math.prod(means_.shape[:1]))
-            builder.add_latent(Latent(name, Gaussian(means_, sd**2), information))
-
-
-def _ties_by_layer(builder: Builder) -> np.ndarray:
-    blocks = builder.blocks
-    return np.bincount([one.layer for one in blocks], [one.row.numel() for one in blocks])
 
 
 def check_network(network: EgoNetwork) -> None:

@@ -126,9 +126,10 @@ class Paths(nn.Module):
     basis: Tensor
     tapped: Tensor | None
 
-    def __init__(self, basis: np.ndarray, tapped: np.ndarray | None) -> None:
+    def __init__(self, tapped: np.ndarray | None) -> None:
         super().__init__()
-        keep(self, basis=basis, tapped=None if tapped is None else tapped[..., None] * 1.0)
+        keep(self, basis=walk_basis(1 if tapped is None else len(tapped)))
+        keep(self, tapped=None if tapped is None else tapped[..., None] * 1.0)
 
     def __len__(self) -> int:
         return len(self.basis)
