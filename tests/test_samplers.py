@@ -108,8 +108,8 @@ def test_jumps_weigh_modes_that_no_trajectory_joins(generator):
 def test_langevin_has_no_bias_on_a_large_gaussian(generator):
     scales = torch.tensor([0.2, 1.0]).repeat_interleave(5000)
     target, measure = target_of(lambda x: normal(x / scales)), lambda _, unit, mean: Whitening(unit)
-    chain = Langevin(0 * scales[None], generator, lambda: None)
-    chain.follow(target, measure, torch.ones(1, 10_000))
+    chain = Langevin(target, 0 * scales[None], measure, generator, lambda: None)
+    chain.tune(torch.ones(1, 10_000))
     assert 0.15 < chain.step < 0.3  # the narrow half would explode at 0.4
     chain.run(200, 0.5)
     assert_close(chain.point.view(2, -1).std(1), torch.tensor([0.2, 1.0]), rtol=0.03, atol=0)
@@ -122,8 +122,8 @@ def test_langevin_measures_again_when_a_direction_turns_stiff(generator):
         return Whitening(unit, torch.ones(1, 1), width.clone())
 
     target = target_of(lambda x: normal(x / width))
-    chain = Langevin(torch.zeros(1, 1), generator, lambda: None)
-    chain.follow(target, measure, torch.ones(1, 1))
+    chain = Langevin(target, torch.zeros(1, 1), measure, generator, lambda: None)
+    chain.tune(torch.ones(1, 1))
     width /= 5
     chain.run(50, 0.2)
     assert chain.run(2000, 0.5).item() == pytest.approx(25, rel=0.2)

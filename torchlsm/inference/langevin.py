@@ -7,8 +7,8 @@ Gaussian at any stable step.
 
 import math
 from collections.abc import Callable
-from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +18,7 @@ from torchlsm.inference.diagnostics import DISAGREEING, Standard, diagnose
 from torchlsm.inference.metric import curved_whitening
 from torchlsm.inference.plan import ROUGH_GRIDS
 from torchlsm.inference.stage import Drawn, Stage, rivals
+from torchlsm.model.terms import ALTER_ACTIVITY_SCALE
 
 _STABILITY = 1.0  # step × the highest frequency; the limit is 2
 _LARGEST_STEP = 0.6
@@ -27,6 +28,7 @@ _LEAST_CAUTION = 0.45  # of the step, after repeated instability
 _POWER_ITERATIONS = 6
 _WARM_UP = (1 / 9, 1.5), (2 / 9, 0.7)  # shares of the steps, and their frictions
 _FRICTION = 0.2
+_CHECKED_EVERY, _OUTGROWN = 10, 1.2  # steps; and times the widths for which the nodes were made
 _WITH_MARGIN = Standard(DISAGREEING, 0, binds_scales=False)
 _SAME_HEIGHT = 4.0  # standard deviations of the log density
 
@@ -34,32 +36,73 @@ _SAME_HEIGHT = 4.0  # standard deviations of the log density
 def by_langevin(stage: Stage, starts: Tensor) -> Drawn:
     """Each start has a chain and a metric of its own. A third of the steps warm them up."""
     density, steps = stage.density, round(stage.plan.budget)
-    chains = [Langevin(one[None], stage.generator, stage.tick) for one in starts]
-    units = [density.curvature.rsqrt()] * len(chains)
-    for share, friction in _WARM_UP:
-        # The map grows as it leaves the variational one, so each window gets new nodes.
-        points = torch.cat([chain.point for chain in chains])
-        target = density.target(stage.nodes(points, *ROUGH_GRIDS[-1]), 1, rough=True)
-        for number, chain in enumerate(chains):
-            chain.follow(target, partial(curved_whitening, density, target), units[number])
-            squares = chain.run(round(share * steps / len(chains)), friction)
-            units[number] = _rescaled(density, units[number], squares)
-    heights = torch.cat([target.value(chain.point) for chain in chains])
+    grid = _Grid(stage, starts)
+    chains = [
+        Langevin(grid.target, one[None], grid.measure, stage.generator, stage.tick)
+        for one in starts
+    ]
+    for chain in chains:
+        unit = density.curvature.rsqrt()
+        for share, friction in _WARM_UP:
+            chain.target = grid.target
+            chain.tune(unit)
+            squares = grid.run(chain, round(share * steps / len(chains)), friction)
+            unit = _rescaled(density, unit, squares)
+    heights = torch.cat([grid.target.value(chain.point) for chain in chains])
     chains = [chains[k] for k in rivals(heights, _SAME_HEIGHT * stage.spread)]
     n_rounds = math.ceil((stage.settings.draws or min(stage.plan.draws, steps // 3)) / len(chains))
     rounds = starts.new_empty(n_rounds, len(chains), starts.shape[1])
     stride = max(1, round(2 * steps / (3 * rounds.shape[:2].numel())))
-    _fill_(rounds, chains, stride)
+    _fill_(rounds, grid, chains, stride)
     if stage.plan.spare > 1 and not _agree(density, rounds):
-        _fill_(rounds, chains, stride * stage.plan.spare)
+        _fill_(rounds, grid, chains, stride * stage.plan.spare)
     return Drawn(rounds, stage.nodes(rounds[-1]), sum(chain.upsets for chain in chains))
 
 
-def _fill_(rounds: Tensor, chains: list["Langevin"], stride: int) -> None:
+class _Grid:
+    """The target, with nodes that keep up with the widest chain.
+
+    Where alters are sampled, nodes that were stretched to follow σ would let egos hide between
+    them from the chance of being seen, and σ would run away.
+    """
+
+    def __init__(self, stage: Stage, points: Tensor) -> None:
+        self.stage, self.density = stage, stage.density
+        self._make(points)
+
+    def measure(self, point: Tensor, unit: Tensor, mean: Tensor) -> Whitening:
+        return curved_whitening(self.density, self.target, point, unit, mean)
+
+    def run(self, chain: "Langevin", steps: int, friction: float) -> Tensor:
+        """As ``Langevin.run``."""
+        if not self.density.selection or self.density.integral:
+            return chain.run(steps, friction)
+        squares = 0 * chain.point
+        for done in range(0, steps, _CHECKED_EVERY):
+            if (self._widths(chain.point) > _OUTGROWN * self.widths).any():
+                self._make(chain.point)
+            chain.target, part = self.target, min(_CHECKED_EVERY, steps - done)
+            squares += chain.run(part, friction) * (part / steps)
+        return squares
+
+    def _make(self, points: Tensor) -> None:
+        nodes, self.widths = self.stage.nodes(points, *ROUGH_GRIDS[-1]), self._widths(points)
+        self.target = self.density.target(nodes, 1, rough=True)
+
+    def _widths(self, points: Tensor) -> np.ndarray:
+        """Of the priors of an alter's position and activity. Any nodes suit a narrow activity."""
+        if not (selection := self.density.selection):
+            return np.ones(2)
+        values = self.density.values(points)
+        activity = values.get(ALTER_ACTIVITY_SCALE, points.new_zeros(1)).median().exp()
+        return np.array([selection.spread(values), max(float(activity), 0.7)])
+
+
+def _fill_(rounds: Tensor, grid: _Grid, chains: list["Langevin"], stride: int) -> None:
     for number, chain in enumerate(chains):
         chain.upsets = 0
         for point in rounds[:, number]:
-            chain.run(stride, _FRICTION)
+            grid.run(chain, stride, _FRICTION)
             point.copy_(chain.point[0])
 
 
@@ -78,20 +121,19 @@ def _rescaled(density: Density, unit: Tensor, squares: Tensor) -> Tensor:
 
 
 class Langevin:
-    """One chain, as a batch of one."""
+    """One chain, as a batch of one. ``measure`` gives a whitening from a point, units and mean."""
 
     def __init__(
-        self, start: Tensor, generator: torch.Generator, on_step: Callable[[], object]
+        self,
+        target: Target,
+        start: Tensor,
+        measure: Callable[[Tensor, Tensor, Tensor], Whitening],
+        generator: torch.Generator,
+        on_step: Callable[[], object],
     ) -> None:
-        self.point, self.generator, self.on_step, self._caution = start, generator, on_step, 1.0
+        self.target, self.point, self.measure = target, start, measure
+        self.generator, self.on_step, self._caution = generator, on_step, 1.0
         self.mean, self._steps, self.upsets = start.clone(), 0, 0
-
-    def follow(
-        self, target: Target, measure: Callable[[Tensor, Tensor, Tensor], Whitening], unit: Tensor
-    ) -> None:
-        """``measure`` gives a whitening from a point, units and a mean."""
-        self.target, self.measure = target, measure
-        self.tune(unit)
 
     @torch.no_grad()
     def tune(self, unit: Tensor) -> None:

@@ -26,6 +26,7 @@ from torchlsm.model.walks import DRIFT, Paths
 MAX_EXACT_KINDS = 8
 _MOST_SHIFTS = 6
 _SURE = 25.0  # a hazard past which a tie is certain
+_WHOLE_PRIOR = 3.6  # in standard deviations
 _UNKNOWN_DEGREE = 5  # a grid that resolves such an alter resolves a mixture's components too
 
 
@@ -300,9 +301,11 @@ class Selection:
         farthest = egos.square().sum(-1).amax(-1).sqrt()
         needed = farthest + 1
         if isinstance(self.prior, Gaussian):
-            within_prior = (farthest + 2.5).clamp(max=3 * self.prior.scale(values))
-            # One stray ego must not thin the nodes out for all.
-            needed = within_prior if self._has_known_masses else needed.maximum(within_prior)
+            scale = self.prior.scale(values)
+            if self._has_known_masses:  # one stray ego must not thin the nodes out for all
+                needed = (farthest + 2.5).clamp(max=3 * scale)
+            else:  # under a long tail, alters are seen wherever the prior puts them
+                needed = needed.clamp(min=_WHOLE_PRIOR * scale)
         stretch = (needed.double() * (2 / nodes.width)).clamp(min=1)[..., None]
         points = nodes.positions * stretch[..., None]
         moved = log_normal(points, nodes.scale) - log_normal(nodes.positions, nodes.scale)
