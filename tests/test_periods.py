@@ -84,7 +84,7 @@ def test_a_layer_may_have_no_direction(log):
         ({"every": "quarter"}, ("2024Q1", "2024Q2")),
         ({"every": "year"}, ("2024",)),
         ({"at": "2024-02-15"}, ("before 2024-02-15", "from 2024-02-15")),
-        ({"at": [pd.Timestamp("2024-03-01 18:30"), "2024-02"]}, None),
+        ({"at": [pd.Timestamp("2024-03-01 18:30"), "1 Feb 2024"]}, None),
     ],
 )
 def test_splits_are_named_and_lose_no_call(log, how, names):
@@ -130,6 +130,9 @@ def test_an_order_that_nothing_shows_must_be_given():
     mixed = "a b before", "a b after", "a c before"
     with pytest.raises(lsm.InputError, match="period_order"):
         phases(*mixed)
+    with pytest.raises(lsm.InputError, match="'n/a' does not look like"):
+        phases("a b n/a", "a b 1", "a b 2")
+    assert phases("a b \uff11", "a c 1.", "b c 1", "a b 2").periods == ("1", "2")
     order = ["before", "during", "after"]
     assert phases(*mixed, period_order=order).periods == tuple(order)
 
@@ -238,8 +241,8 @@ def test_pseudonyms_keep_every_slice_and_no_label_in_a_name(log, tmp_path):
         (lambda net, _: net.split(), "either the every option or the at"),
         (lambda net, _: net.split("fortnight"), "every must be hour, day"),
         (lambda net, _: net.split("hour"), "over the limit of 400 periods"),
-        (lambda net, _: net.split(at="01/03/2024"), "write the year first"),
-        (lambda net, _: net.split(at="2024-02-31"), "no date '2024-02-31'"),
+        (lambda net, _: net.split(at="01/03/2024"), "either of two"),
+        (lambda net, _: net.split(at="2024-02-31"), "'2024-02-31' is no date"),
         (lambda net, _: net.split(at=["2025-01-01"]), "leaves none on one side"),
         (lambda net, _: net.hide([("e0", "e1", "2024-01")]), "a row of two labels."),
         (lambda net, _: net.split("month").hide([("e0", "e1", "May")]), "no period 'May'"),

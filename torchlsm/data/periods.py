@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from torchlsm.data.counts import MISSING_WORDS
 from torchlsm.data.labels import as_labels
 from torchlsm.data.slices import MAX_SLICES
 from torchlsm.data.wording import examples
@@ -50,15 +51,20 @@ def between(times: np.ndarray, dates: Any) -> tuple[list[str], np.ndarray]:
 
 def as_time(date: Any, end: bool = False) -> np.datetime64:
     """The first second of a year, month, day or minute, or with ``end`` its last."""
-    if not _ISO.fullmatch(str(date).strip()):
-        raise InputError(
-            f"{str(date)!r} is no date such as 2024-03-01 or 2024-03-01 18:30; write the year "
-            "first, and no zone."
-        )
+    from torchlsm.data.readers.options import Reading  # the readers are slow to import
+    from torchlsm.data.readers.times import read_bound
+
+    text = str(date).strip()
     try:
-        return (np.datetime64(str(date).strip()) + int(end)).astype("datetime64[s]") - int(end)
+        if not _ISO.fullmatch(text):
+            read = read_bound("at", text, Reading())
+            text = "zoned" if read.zoned.any() else shown(read.values[0])
+        return (np.datetime64(text) + int(end)).astype("datetime64[s]") - int(end)
     except ValueError:
-        raise InputError(f"There is no date {str(date)!r}.") from None
+        raise InputError(
+            f"{str(date)!r} is no date, or could be either of two; write it as 2024-03-01 or "
+            "2024-03-01 18:30, with no zone."
+        ) from None
 
 
 def shown(time: np.datetime64) -> str:
@@ -97,6 +103,12 @@ def in_order(names: Sequence[str], codes: np.ndarray, given: Iterable[Any]) -> l
         return order
     if found := evident_order(met):
         return found
+    strays = [name for name in met if name.casefold() in MISSING_WORDS or name.startswith("#")]
+    if strays or len({name.isdecimal() for name in met}) > 1:
+        raise InputError(
+            f"{examples(strays or [name for name in met if not name.isdecimal()])} does not look "
+            "like the other periods; correct it, or list them all with the period_order option."
+        )
     if np.count_nonzero(np.diff(codes)) < len(met):  # the rows come a period at a time
         return met
     raise InputError(

@@ -68,7 +68,9 @@ def read_taps(
     if isinstance(given, Mapping) and all(np.shape(one) == (2,) for one in given.values()):
         given = pd.DataFrame(list(given.values()), list(given), dtype=object)
     if not isinstance(given, pd.DataFrame) or given.shape[1] != 2:
-        raise InputError("Give each tapped line with its first and its last period or date.")
+        raise InputError(
+            "Give each tapped line with its first and its last period or date, and no more."
+        )
     lines = pd.Index(egos).get_indexer(labels := as_labels(given.index))
     if (lines < 0).any():
         raise InputError(f"The tapped periods name {examples(labels[lines < 0])}, which is no ego.")

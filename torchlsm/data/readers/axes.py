@@ -1,5 +1,6 @@
 """The periods and layers that a log names, in a column or by its files."""
 
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
@@ -82,7 +83,8 @@ def in_slices(network: EgoNetwork, reading: Reading) -> EgoNetwork:
 
 
 def _distinct(codes: np.ndarray, names: tuple[str, ...]) -> tuple[np.ndarray, tuple[str, ...]]:
-    spelling = {name.casefold(): name for name in sorted(names, reverse=True)}
-    spelled = np.array([spelling[name.casefold()] for name in names], object)
+    keys = {name: unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}
+    spelling = {keys[name]: name for name in sorted(names, reverse=True)}
+    spelled = np.array([spelling[keys[name]] for name in names], object)
     distinct, number = np.unique(spelled, return_inverse=True)
     return number[codes], tuple(distinct)
