@@ -8,6 +8,7 @@ from itertools import combinations, permutations
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.linalg import orthogonal_procrustes
 from scipy.spatial.distance import cdist
 from scipy.stats import chi2
@@ -169,26 +170,29 @@ def caviar(folds):
 
 
 def nodobo(seeds):
-    """Pairs of egos that have had no tie, ranked for the month after those that are fitted."""
+    """Pairs that have had no tie, ranked for the month after those that are fitted."""
     whole, parts = real("nodobo", time="time").split("month"), []
     for month in whole.periods[2:]:
         network = real("nodobo", time="time", until=f"{month}-01").split("month")
-        first, second = np.nonzero(np.triu(network.Y.toarray() == 0, 1))
-        pairs = np.array(network.egos)[np.column_stack([first, second])]
-        among, contacts = network.Y.sign(), network.contacts
-        own = {"tie": whole.during(month).Y[first, second] > 0, "month": month}
-        own["shared contacts"] = (among @ among + contacts @ contacts.T)[first, second]
-        own["shared alters"] = (contacts @ contacts.T)[first, second]
+        ties, n = sparse.hstack([network.Y, network.X], "csr").sign(), len(network.egos)
+        first, second = np.nonzero(np.triu(ties.toarray() == 0, 1))
+        pairs, later = (
+            network.labels.to_numpy()[np.column_stack([first, second])],
+            whole.during(month),
+        )
+        then = sparse.hstack([later.Y, later.X], "csr")[:, whole.labels.get_indexer(network.labels)]
+        shared = sparse.hstack([ties @ ties.T, ties[:, :n] @ ties[:, n:]], "csr")
+        own = {"kind": np.where(second < n, "egos", "alters"), "tie": then[first, second] > 0}
+        own["shared contacts"] = shared[first, second]
         for seed in seeds:
             own[f"forecast {seed}"] = lsm.fit(network, seed=seed).forecast(pairs).to_numpy()
         parts.append(pd.DataFrame(own))
     table = pd.concat(parts)
-    groups = {"all": table} | dict(list(table.groupby("month")))
     rows = {
-        (month, name): scores(own["tie"], own[name], False) | {"new ties": own["tie"].sum()}
-        for month, own in groups.items()
+        (kind, name): scores(own["tie"], own[name], False)
+        | {"new ties": own["tie"].sum(), "sum": own[name].sum()}
+        for kind, own in [("all", table), *table.groupby("kind")]
         for name in table.columns[2:]
-        if own["tie"].any()
     }
     return pd.DataFrame(rows).T
 
