@@ -49,6 +49,23 @@ def test_damaged_and_foreign_files_get_a_clear_error(result, tmp_path):
             lsm.load(path)
 
 
+def test_a_flipped_bit_in_the_directory_or_an_edited_header_is_damage(result, tmp_path):
+    result.save(path := tmp_path / "fit.lsm")
+    whole, arrays = path.read_bytes(), dict(np.load(path))
+    header = json.loads(arrays["header"].tobytes())
+    for offset, bit in ((8, 1), (10, 64)):  # encrypted; an unknown compression
+        flipped = bytearray(whole)
+        flipped[whole.rindex(b"PK\x01\x02") + offset] ^= bit
+        path.write_bytes(flipped)
+        with pytest.raises(lsm.InputError, match="damaged"):
+            lsm.load(path)
+    del header["content"]["network"]
+    arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    np.savez(path := tmp_path / "edited.npz", **arrays)
+    with pytest.raises(lsm.InputError, match="damaged"):
+        lsm.load(path)
+
+
 def test_pickled_arrays_are_never_opened(tmp_path):
     header = {"version": 1, "kind": "latent space fit", "content": {"$array": "objects"}}
     encoded = np.frombuffer(json.dumps(header).encode(), np.uint8)

@@ -5,8 +5,6 @@ Nothing in it is pickled, so opening a file runs no code from it.
 
 import json
 import os
-import zipfile
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,6 +38,10 @@ def write_archive(path: str | os.PathLike[str], kind: str, content: Mapping[str,
         np.savez(file, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
+def damaged(path: str | os.PathLike[str]) -> InputError:
+    return InputError(f"{path} is not a torchlsm file, or it is cut short or damaged.")
+
+
 def read_archive(path: str | os.PathLike[str]) -> tuple[str, int, dict[str, Any]]:
     """The kind of thing that was saved, its format version, and its content, with NumPy arrays."""
     with open(path, "rb") as file:
@@ -50,10 +52,10 @@ def read_archive(path: str | os.PathLike[str]) -> tuple[str, int, dict[str, Any]
                 object_hook=lambda part: archive[part[_ARRAY]] if _ARRAY in part else part,
             )
             version, kind, content = header["version"], header["kind"], header["content"]
-        except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError, EOFError):
-            raise InputError(
-                f"{path} is not a torchlsm file, or it is cut short or damaged."
-            ) from None
+        except MemoryError:
+            raise
+        except Exception:  # a flipped bit can raise anything, even a demand for a password
+            raise damaged(path) from None
     if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"{path} has format version {version}, and this torchlsm reads up to version "

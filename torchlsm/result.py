@@ -8,11 +8,12 @@ import pandas as pd
 import torch
 
 from torchlsm.analysis.answers import Answers
-from torchlsm.archive import read_archive
+from torchlsm.archive import damaged, read_archive
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.readers.edges import read_edges
 from torchlsm.data.tables import position_table
 from torchlsm.devices import check_device
+from torchlsm.errors import InputError
 from torchlsm.inference.placement import place_alters
 from torchlsm.migration import upgrade_fit
 from torchlsm.model.precision import full_precision
@@ -61,8 +62,15 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", **own
     """
     check_device(device)
     kind, version, content = read_archive(path)
-    if kind != KIND:
-        from torchlsm.gap.module import MindTheGap  # slow to import, and seldom needed
+    try:
+        if kind != KIND:
+            from torchlsm.gap.module import MindTheGap  # slow to import, and seldom needed
 
-        return MindTheGap.from_archive(content, device)
-    return Fit(*unpack_fit(upgrade_fit(content) if version == 1 else content, path, device, own))
+            return MindTheGap.from_archive(content, device)
+        return Fit(
+            *unpack_fit(upgrade_fit(content) if version == 1 else content, path, device, own)
+        )
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise damaged(path) from error
