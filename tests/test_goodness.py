@@ -60,8 +60,14 @@ def test_undirected_statistics_equal_those_of_networkx(graph):
 @pytest.mark.parametrize("density", [0.1, 0.35, 0.7])
 def test_directed_statistics_equal_those_of_networkx(density):
     graph = nx.gnp_random_graph(25, density, seed=1, directed=True)
+
+    def two_paths(pairs):
+        return tally(len({*graph.succ[a]} & {*graph.pred[b]}) for a, b in pairs)
+
     assert observed(EgoNetwork.from_networkx(graph)) == undirected_oracle(graph.to_undirected()) | {
         "geodesic distance": distances(graph, nx.complete_graph(graph, nx.DiGraph).edges),
+        "edgewise shared partners": two_paths(graph.edges),
+        "dyadwise shared partners": two_paths(nx.complete_graph(graph, nx.DiGraph).edges),
         "in-degree": tally(degree for _, degree in graph.in_degree),
         "out-degree": tally(degree for _, degree in graph.out_degree),
         "reciprocity": {"share of ties": nx.reciprocity(graph)},

@@ -161,7 +161,18 @@ def _reached_at_each_step(arcs: sparse.csr_array, sources: np.ndarray) -> np.nda
 def _directed(arcs: sparse.csr_array) -> dict[str, Statistic]:
     mutual = arcs.multiply(arcs.T)
     census = _directed_triads(mutual, arcs - mutual)
+    paths, n = arcs @ arcs, arcs.shape[0]
+    paths = paths - sparse.diags_array(paths.diagonal(), dtype=paths.dtype)
+
+    def over(counts: sparse.csr_array, n_pairs: int) -> Statistic:
+        histogram = np.bincount(counts.data, minlength=1)
+        histogram[0] += n_pairs - histogram.sum()
+        return _distribution(histogram)
+
     return {
+        # Outgoing two-paths, as in ergm. They take the place of the undirected ones.
+        "edgewise shared partners": over(paths.multiply(arcs), arcs.nnz),
+        "dyadwise shared partners": over(paths, n * (n - 1)),
         "in-degree": _distribution(np.bincount(arcs.sum(axis=0))),
         "out-degree": _distribution(np.bincount(arcs.sum(axis=1))),
         "reciprocity": Statistic(names=("share of ties",), named=(mutual.nnz / max(arcs.nnz, 1),)),
