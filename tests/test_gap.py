@@ -1,6 +1,7 @@
 """``MindTheGap`` as its users meet it."""
 
 import random
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -41,6 +42,13 @@ def quick(n_clusters=2, **options):
 @pytest.fixture(scope="module")
 def model(device):
     return quick(restarts=2, device=device).fit(two_kinds()[0])
+
+
+def test_a_long_rule_is_shortened_in_the_summary_alone(model, monkeypatch):
+    monkeypatch.setattr("torchlsm.gap.description._LONGEST_RULE", 3)
+    found = model.describe()
+    assert re.search(r"any of E\d, E\d and 2 more", model.summary())
+    assert found.groups["rule"][0] == "E1 or E2 or E3 or E4"
 
 
 def test_it_finds_and_words_the_planted_rules(model):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from torchlsm.gap.state import State
 from torchlsm.gap.table import Table
 
 _LEAST_AGREEMENT = 0.5
+_LONGEST_RULE = 5  # columns
 _MOST_IF_RARE = 0.25  # a small cluster can be in the lower mode though half its rows meet the rule
 
 
@@ -60,8 +62,8 @@ class Description:
         is_top = self._by_cluster(self.state.selection.top).reindex_like(shares) > 0.5
 
         def rules(cluster: int, chosen: pd.Series) -> str:
-            listed = shares.loc[cluster, chosen].items()
-            return "; ".join(f"{self.groups.rule[group]} ({share:.0%})" for group, share in listed)
+            listed = shares.loc[cluster, chosen].sort_values(ascending=False, kind="stable").items()
+            return "; ".join(f"{self._in_brief(group)} ({share:.0%})" for group, share in listed)
 
         sides = {"typical": is_top, "rare": ~is_top & (shares <= _MOST_IF_RARE)}
         described = {
@@ -147,11 +149,23 @@ class Description:
         if not self.doubt:
             lines.append(
                 f"Percentages are the share of a cluster's {table.noun}s that meet a rule."
+                + " A rule names the egos to which they are tied." * (table.noun == "alter")
             )
             for cluster, size, typical, rare in self.clusters.itertuples():
                 lines.append(f"Cluster {cluster}, {counted(size, table.noun)}")
                 lines += [typical and f"  typical: {typical}", rare and f"  rare: {rare}"]
         return "\n".join(filter(None, lines))
+
+    def _in_brief(self, group: Any) -> str:
+        """A long rule by its commonest columns; ``groups`` has it whole."""
+        columns = list(self.state.formulas.sets()[group])
+        if len(columns) <= _LONGEST_RULE:
+            return str(self.groups["rule"][group])
+        ones = self.state.problem.column_counts.tolist()
+        names = [self.table.columns[k] for k in sorted(columns, key=lambda k: -ones[k])]
+        how = "all" if self.groups["operator"][group] == "and" else "any"
+        shown = names[: _LONGEST_RULE - 1]
+        return f"{how} of {', '.join(shown)} and {len(names) - len(shown)} more"
 
     def _by_cluster(self, by_group: Tensor) -> pd.DataFrame:
         return pd.DataFrame(by_group.T.cpu().numpy()).rename_axis(index="cluster", columns="group")
