@@ -16,6 +16,8 @@ from torchlsm.analysis.estimates import ego_draws
 from torchlsm.analysis.links import Shortlist
 from torchlsm.inference.posterior import Posterior
 from torchlsm.model.tensors import means
+from torchlsm.report.contents import Contents
+from torchlsm.report.findings import in_text
 
 
 class LargestTensor(TorchDispatchMode):
@@ -45,7 +47,11 @@ def test_centrality_is_the_root_mean_squared_distance_to_the_others(directed):
 @pytest.mark.parametrize("calls_per_tie", [1, 3])
 def test_an_ego_split_over_two_labels_is_among_the_top_substitutes(calls_per_tie):
     network, ego = split_ego(lsm.simulate(16, 1500, seed=1)[0], 1, calls_per_tie)
-    assert rank_of_twin(lsm.fit(network, restarts=1), ego) <= 3
+    fit = lsm.fit(network, restarts=1)
+    assert rank_of_twin(fit, ego) <= 3
+    standing = fit.substitutes(200)["stands_out"]
+    assert standing.sum() <= 3
+    assert calls_per_tie == 1 or standing.iloc[rank_of_twin(fit, ego) - 1]
 
 
 def test_substitutes_count_shared_contacts_in_each_direction(directed):
@@ -120,6 +126,10 @@ def test_every_answer_is_finite_on_tiny_networks(y, x, options):
     assert len(fit.centrality()) == len(fit.clusters()) == len(fit.co_clustering()) == n
     assert len(fit.substitutes(50)) == n * (n - 1) // 2
     assert len(fit.missing_links(50)) == n * (n - 1) // 2 - network.n_ego_ties
+    assert len(fit.key_players()) == n
+    assert len(fit.next_targets(50)) == len(network.alters)
+    assert fit.profile(network.labels[-1]).index[0] == network.labels[-1]
+    assert "is the most prominent" in in_text(Contents(fit, draws=0))
     for answer in (fit.centrality, fit.substitutes, fit.missing_links, fit.bridges):
         assert np.isfinite(answer().select_dtypes("number").to_numpy(float)).all()
 

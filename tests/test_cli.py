@@ -55,9 +55,11 @@ def test_fit_writes_every_output_and_flags_beat_the_config(monkeypatch):
         f"fit calls.csv --egos egos.csv --out out --config {config} --dim 3 {QUICK} {COLOUR}"
     )
     assert result.exit_code == 0
-    assert "pass --count calls." in result.output
+    assert "pass --count calls" in result.output
+    assert "--family negative_binomial" in result.output
+    assert Path("out/findings.txt").read_text() in result.output
     missing = {Path(name).stem for name in OUTPUT_NAMES if not Path("out", name).exists()}
-    assert missing == {*OVER_TIME, "layer_agreement"}
+    assert missing == {*OVER_TIME, "layer_agreement", "handovers", ".torchlsm-pseudonymised"}
     assert all(path.stat().st_size for path in Path("out").rglob("*"))
     assert len(calls) == 1
     fit = lsm.load("out/fit.lsm")
@@ -77,11 +79,15 @@ def test_a_matrix_run_clears_the_alter_tables_of_an_earlier_run():
     assert lsm.load("fit.lsm").network.directed
     assert not Path("alter_positions.csv").exists()
     assert Path("calls.csv").read_text() == CALLS
+    Path("two.csv").write_text("ego\na\nb\n")
+    assert (
+        torchlsm(f"fit ties.csv --matrix --egos two.csv --exclude c --out . {QUICK}").exit_code == 0
+    )
+    assert list(lsm.load("fit.lsm").network.labels) == ["a", "b"]
 
 
 @pytest.mark.usefixtures("no_figures")
-def test_the_demo_writes_inputs_that_read_back_and_outlive_a_fit(monkeypatch):
-    monkeypatch.setattr(commands, "simulate", lambda: lsm.simulate(6, 40))
+def test_the_demo_writes_inputs_that_read_back_and_outlive_a_fit():
     Path("quick.toml").write_text("[fit]\npreset='paper'\nrestarts=1\n[report]\ndraws=0")
     result = torchlsm("demo --config quick.toml")
     assert "Simulated data" in result.output

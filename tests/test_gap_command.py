@@ -8,9 +8,10 @@ import torchlsm as lsm
 from tests.test_gap import as_network, quick, two_kinds
 from torchlsm.plots.canvas import as_png
 from torchlsm.plots.segments import segment_positions, segment_rules
-from torchlsm.report.folder import updating
+from torchlsm.report.folder import PSEUDONYMISED, updating
 from torchlsm.segments_command import OUTPUT_NAMES, segment_files
 
+FILES = set(OUTPUT_NAMES) - {PSEUDONYMISED}
 QUICK = {"clusters": 2, "restarts": 1}
 TABLE, KIND = two_kinds(90)
 KEPT = TABLE.sum(axis=1) >= 2
@@ -39,7 +40,7 @@ def written(out):
 def test_a_table(files, tmp_path):
     text = segment_files([files / "table.csv"], tmp_path, {"ignore": ["age"], "restarts": 1})
     assert "90 rows in 2 clusters, chosen by ELBO" in text
-    assert written(tmp_path) == set(OUTPUT_NAMES) - {"map.png"}
+    assert written(tmp_path) == FILES - {"map.png"}
     rows = pd.read_csv(tmp_path / "segments/rows.csv", index_col="label")
     assert rows["cluster"].to_dict() == dict(zip(TABLE.index, KIND, strict=True))
     presence = pd.read_csv(tmp_path / "segments/presence.csv", index_col="cluster")
@@ -55,12 +56,12 @@ def test_a_call_log_takes_its_egos_from_the_fit_and_leaves_other_outputs_alone(f
     text = segment_files([files / "calls.csv"], tmp_path, QUICK | {"fit": files / "fit.lsm"})
     assert f"{KEPT.sum()} alters in 2 clusters" in text
     assert "fewer than 2 egos; --min-degree sets the limit" in text
-    assert written(tmp_path) == set(OUTPUT_NAMES)
+    assert written(tmp_path) == FILES
     assert (tmp_path / "report.html").read_text() == "first"
     write_report("second")
     again = segment_files([files / "calls.csv"], tmp_path, QUICK | {"egos": files / "egos.csv"})
     assert again.splitlines()[-8:] == text.splitlines()[-8:]
-    assert written(tmp_path) == set(OUTPUT_NAMES) - {"map.png"}
+    assert written(tmp_path) == FILES - {"map.png"}
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ SINGLE_PANEL = [
     name
     for name in plots.__all__
     if name not in ("goodness_of_fit", "compare_positions", "roc", "calibration")
+    and name not in ("paths", "periods", "timeline")  # these need periods
     and not name.startswith("segment_")
 ]
 
@@ -50,24 +51,48 @@ def cells_of(ax):
 def test_ellipses_bound_each_egos_95_percent_region(fit, monkeypatch):
     roots = np.random.default_rng(0).normal(size=(8, 2, 2))
     covariances = roots @ roots.transpose(0, 2, 1)
-    monkeypatch.setattr(fit, "position_covariances", lambda: covariances)
+    monkeypatch.setattr(fit, "position_covariances", lambda _: covariances)
     ax = plots.positions(fit)
     assert ax.get_aspect() == 1
     angles = np.arange(7)
     circle = np.column_stack([np.cos(angles), np.sin(angles)])
+    order = fit.network.labels.get_indexer(fit.key_players().index)
     for patch, centre, covariance in zip(
-        ax.patches, fit.positions().values, covariances, strict=True
+        ax.patches, fit.positions().values[order], covariances[order], strict=True
     ):
         edge = patch.get_patch_transform().transform(circle) - centre
         squared = (edge @ np.linalg.inv(covariance) * edge).sum(1)
         np.testing.assert_allclose(1 - np.exp(-squared / 2), 0.95, atol=1e-6)
 
 
+def test_wide_ellipses_are_few_and_do_not_squeeze_the_map(crowd, monkeypatch):
+    before = plots.positions(crowd)
+    monkeypatch.setattr(
+        crowd, "position_covariances", lambda _: np.tile(25 * np.eye(2), (150, 1, 1))
+    )
+    after = plots.positions(crowd)
+    assert len(before.patches) > len(after.patches) == 8
+    assert after.dataLim.width < 1.5 * before.dataLim.width
+
+
+def test_the_map_takes_a_colour_a_size_and_whom_to_name(crowd):
+    egos, least = crowd.network.egos, crowd.key_players().index[-1]
+    colour = {ego: "$north$" if k % 2 else "south" for k, ego in enumerate(egos[1:])}
+    ax = plots.positions(crowd, colour=colour, named=[least])
+    names = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert sorted(names) == ["$north$", "other or unknown", "south"]
+    assert least in [text.get_text() for text in ax.texts]
+    dots = [one for one in ax.collections if hasattr(one, "get_sizes")][-1]
+    leader = crowd.positions().loc[crowd.key_players().index[0]]
+    np.testing.assert_allclose(dots.get_offsets()[dots.get_sizes().argmax()], leader)
+    assert len(np.unique(dots.get_facecolors(), axis=0)) >= 2
+
+
 def test_labels_in_a_crowd_neither_collide_nor_leave_the_axes(crowd):
     ax = plots.positions(crowd)
     ax.figure.draw_without_rendering()
     boxes = [Text.get_window_extent(t) for t in ax.texts if t.get_text() in crowd.network.egos]
-    assert len(boxes) == len(ax.patches) == 40
+    assert len(boxes) == 40
     assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
     assert all(ax.bbox.contains(*corner) for box in boxes for corner in box.corners())
 
@@ -137,7 +162,9 @@ def test_goodness_of_fit_has_a_panel_for_each_statistic(directed):
 def test_any_two_dimensions_can_be_shown(directed):
     ax = plots.positions(directed, dims=(3, 1))
     centres = [patch.center for patch in ax.patches]
-    np.testing.assert_allclose(centres, directed.positions()[["z3", "z1"]])
+    np.testing.assert_allclose(
+        centres, directed.positions().loc[directed.key_players().index, ["z3", "z1"]]
+    )
     with pytest.raises(lsm.InputError, match="from 1 to 3"):
         plots.positions(directed, dims=(1, 4))
 

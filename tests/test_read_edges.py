@@ -282,7 +282,9 @@ def test_nodobo_as_received(data_dir):
     net = read_edges(path, ego_column="user")
     assert sizes(net) == (27, 683, 35, 835)
     assert all(ego.startswith("07") for ego in net.egos)
-    assert net.notes[-1].startswith("'9' is tied to 21 of 27 egos")
+    services = [note for note in net.notes if "likely a service" in note]
+    assert services[0].startswith("'9' is tied to 21 of 27 egos")
+    assert any(note.startswith("'044' is tied to 5") for note in services)  # it never calls out
     assert sizes(read_edges(path, ego_column="user", exclude=["9"])) == (27, 682, 35, 814)
     logged = read_edges(path, ego_column="user", exclude=["9"], directed=True)
     tidy = read_edges(data_dir / "nodobo/edges.csv", data_dir / "nodobo/egos.csv", directed=True)

@@ -163,7 +163,8 @@ def test_calls_follow_their_ties(tmp_path, directed):
     parts = [log[:70], log[70:]]
     net = read_edges(parts, egos, directed=directed, time="when", layer="kind")
     assert (calls_of(net), net.events.layers) == (rows, ("call", "n1", "sms"))
-    assert read_edges(parts, egos).events is None
+    assert read_edges(parts, egos, directed=True).events is None
+    assert read_edges(parts, egos).events.counts.sum() == len(rows)  # for who called whom
 
     hidden = net.hide([row[:2] for row in rows[::5]])
     for part in (

@@ -73,8 +73,8 @@ def test_goodness_of_fit_is_left_out_where_it_would_take_minutes(fit):
 
 
 def test_formulas_are_defused_and_other_labels_unchanged(tmp_path):
-    formulas = ["=1+1", "@SUM(A1)", "+cmd|x", "-2+3", "\t=1"]
-    plain = ["007", "+393331234567", "+39 333-123", "-1", "NA", "a=b", "Иван", 'a,"b"', "label"]
+    formulas = ["=1+1", "@SUM(A1)", "+cmd|x", "-2+3", "+39-333-1234567", "\t=1"]
+    plain = ["007", "+393331234567", "+39 333 123", "-1", "NA", "a=b", "Иван", 'a,"b"', "label"]
     labels = pd.Index(formulas + plain, name="label")
     write_csv(pd.DataFrame(-1e-9, labels, labels), tmp_path / "table.csv")
     with (tmp_path / "table.csv").open(encoding="utf-8-sig", newline="") as file:
@@ -88,7 +88,7 @@ def test_labels_stay_text_in_the_workbook(tmp_path):
     table = pd.DataFrame({"=x": 0.5, "none": float("nan")}, pd.Index(labels, name="label"))
     write_workbook({"sheet": table}, tmp_path / "tables.xlsx")
     header, *rows = openpyxl.load_workbook(tmp_path / "tables.xlsx")["sheet"].rows
-    assert [row[0].value for row in rows] == [*labels[:-1], "bell\ufffd"]
+    assert [row[0].value for row in rows] == [*labels[:-1], "bell\\x07"]
     assert {cell.data_type for cell in (*header, *(row[0] for row in rows))} == {"s"}
     assert [cell.value for cell in rows[0][1:]] == [0.5, None]
 
@@ -105,6 +105,19 @@ def test_graphml_holds_every_tie_with_positions_and_clusters(tmp_path, directed)
     assert graph.nodes["0"]["z1"] == fit.positions().loc["0", "z1"]
     assert graph.nodes["0"]["cluster"] == fit.clusters().loc["0", "cluster"]
     assert (graph.nodes["6"]["role"], graph.nodes["6"]["cluster"]) == ("alter", 0)
+
+
+def test_labels_that_differ_in_a_control_character_stay_distinct_in_graphml(tmp_path):
+    network = replace(random_network(3, 0), egos=("a\x01", "a\x02", "a"))
+    write_graphml(Contents(lsm.fit(network, preset="paper", restarts=1)), tmp_path / "n.graphml")
+    assert len(nx.read_graphml(tmp_path / "n.graphml")) == 3
+
+
+def test_the_furthest_pairs_are_of_all_egos_but_not_across_components():
+    graph = nx.disjoint_union(nx.path_graph(70), nx.path_graph(2))
+    contents = Contents(lsm.fit(lsm.EgoNetwork.from_networkx(graph), preset="paper", restarts=1))
+    assert len(contents.furthest) == 70 * 69 // 2 + 1
+    assert "Outside the largest: '70', '71'" in contents.summary
 
 
 def test_ctrl_c_among_the_last_renames_does_not_mix_two_runs(tmp_path, monkeypatch):

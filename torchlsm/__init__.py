@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torchlsm import plots as plots
+    from torchlsm.data.case import simulate_case as simulate_case
     from torchlsm.data.network import EgoNetwork as EgoNetwork
     from torchlsm.data.node_table import read_node_table as read_node_table
     from torchlsm.data.readers.edges import read_edges as read_edges
@@ -64,6 +65,7 @@ _HOMES = {
     "read_matrix": "data.readers.matrix_file",
     "read_node_table": "data.node_table",
     "simulate": "data.simulation",
+    "simulate_case": "data.case",
 }
 __all__ = list(_HOMES)
 

@@ -108,12 +108,14 @@ MODEL: Flags = {
 REPORT: Flags = {
     "colour": (str, "COLUMN", "Colour the map by this attribute from --nodes."),
     "clusters": (int, "N", "The number of groups. By default, the data choose."),
+    "remove": (list[str], "LABEL", "Report the impact of removing this one; may be repeated."),
     "draws": (int, "N", "Networks to simulate for goodness of fit; 0 skips it."),
 }
 SEGMENTS: Flags = {
     "fit": (Path, "FILE", "A fit.lsm, for its egos and its map."),
     "clusters": (int, "N", "By default, chosen by ELBO."),
     "min_degree": (int, "N", "Leave out rows with fewer ones."),
+    "pseudonymise": (Path, "KEYFILE", "Replace the labels in every output; keep the key here."),
     "table": (bool, None, "FILE is a table of 0s and 1s."),
     "ignore": (list[str], "COLUMN", "A column of the table to skip; may be repeated."),
 }
@@ -256,7 +258,9 @@ def _plain_errors() -> Iterator[None]:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has every script
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # tidy up as after Ctrl-C
+    for name in ("SIGTERM", "SIGHUP"):  # tidy up as after Ctrl-C, unless told to ignore it
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     # Sweeping the libraries' long-lived objects, again and again and then at exit, takes a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -12,20 +12,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from scipy import sparse
-
 from torchlsm import fitting
 from torchlsm.analysis.clusters import check_number_of_clusters
+from torchlsm.analysis.profiles import node_of
 from torchlsm.config import Config, read_config
+from torchlsm.data.case import simulate_case
+from torchlsm.data.labels import as_labels
 from torchlsm.data.network import EgoNetwork
-from torchlsm.data.simulation import simulate
+from torchlsm.data.readers.edges import read_edges
 from torchlsm.distributed import is_first_process
 from torchlsm.errors import InputError
 from torchlsm.flags import as_flags
 from torchlsm.pseudonyms import Pseudonyms, check_key_path
 from torchlsm.read_settings import filtered
 from torchlsm.report.contents import Contents
-from torchlsm.report.folder import updating
+from torchlsm.report.findings import in_text
+from torchlsm.report.folder import PSEUDONYMISED, check_no_labels, updating
 from torchlsm.report.outputs import OUTPUT_NAMES, VALIDATION_NAMES, write_outputs, write_validation
 from torchlsm.term_settings import Attributes
 from torchlsm.validation import cross_validate
@@ -44,18 +46,29 @@ def fit_files(
     with _scratch(out, OUTPUT_NAMES, inputs) as scratch:
         network, attributes = config.read_network(*files), config.read_attributes()
         reading = {"files": list(files), **config.read, **config.terms}
+        removed = [network.labels[node_of(network, one)] for one in config.report.get("remove", ())]
         if key_path is None:
-            return _analyse(network, attributes, config, reading, scratch, out)
+            return _analyse(network, attributes, config, reading, scratch, out, removed)
         names = Pseudonyms.keyed(network, key_path)
+        if scratch is not None:
+            check_no_labels(out, OUTPUT_NAMES, names.secrets, VALIDATION_NAMES)
+            (scratch / PSEUDONYMISED).write_text("These outputs hold pseudonyms.\n")
         with names.revealed_in_errors():
-            disguised = names.network(network, inputs), names.attributes(attributes)
-            return _analyse(*disguised, config, names.settings(reading), scratch, out)
+            excluded = as_labels(config.read.get("exclude", ()))
+            disguised = names.network(network, inputs), names.attributes(attributes, excluded)
+            removed = [names.names[label] for label in removed]
+            return _analyse(*disguised, config, names.settings(reading), scratch, out, removed)
 
 
 def run_demo(out: Path, config_path: Path | None) -> str | None:
     config, inputs = _settings([], config_path, {})
-    network, _ = simulate()
-    examples = _as_input_files(network)
+    case = simulate_case()
+    network = read_edges(case.log, case.egos, time="time")
+    network = replace(network, notes=(case.story, *network.notes))
+    examples = {
+        "calls.csv": case.log.to_csv(index=False, lineterminator="\n").encode(),
+        "egos.csv": "\n".join(["ego", *case.egos, ""]).encode(),
+    }
     with _scratch(out, OUTPUT_NAMES, inputs) as scratch:
         for name, content in examples.items():
             # These are inputs, not outputs: by now they may hold someone's own calls.
@@ -66,11 +79,14 @@ def run_demo(out: Path, config_path: Path | None) -> str | None:
             if scratch is not None:
                 (scratch / name).write_bytes(content)
         data = filtered(network, config.read), config.read_attributes()
-        text = _analyse(*data, config, {"data": "simulated"}, scratch, out)
+        text = _analyse(
+            *data, config, {"data": "simulated"}, scratch, out, config.report.get("remove", ())
+        )
     calls, egos = (str(out / name) for name in examples)
-    command = shlex.join(["torchlsm", "fit", calls, "--egos", egos, "--out", str(out / "again")])
+    flags = "--egos", egos, "--time", "time", "--every", "month", "--out", str(out / "by-month")
+    command = shlex.join(["torchlsm", "fit", calls, *flags])
     return text and (
-        f"{text}\n"
+        f"{text}\n\n{case.story}\n"
         f"The simulated calls are there too, in the form that your own need. Try:\n  {command}"
     )
 
@@ -127,6 +143,7 @@ def _analyse(
     reading: Mapping[str, Any],
     scratch: Path | None,
     out: Path,
+    remove: Sequence[str],
 ) -> str | None:
     network = replace(network, notes=tuple(map(as_flags, network.notes)))
     colour, k = config.colour(network, attributes), config.report.get("clusters")
@@ -138,13 +155,10 @@ def _analyse(
         fit = fitting.fit(network, **config.fit_options(attributes, network.layers))
     if scratch is None:
         return None
-    contents = Contents(fit, config.report.get("draws"), colour, as_flags, k)
+    contents = Contents(fit, config.report.get("draws"), colour, as_flags, k, remove)
     omissions = write_outputs(contents, scratch, _without_folders(reading))
-    if not contents.draws:
-        omissions.append("Goodness of fit is left out; --draws 100 asks for it.")
     closing = f"Open {out / 'report.html'}; the tables and figures are beside it."
-    findings = filter(None, [contents.groups_in_words, contents.changes_in_words])
-    return "\n".join([contents.summary, "", *findings, *omissions, closing])
+    return "\n".join([contents.summary, "", in_text(contents), "", *omissions, closing])
 
 
 def _without_folders(setting: Any) -> Any:
@@ -154,10 +168,3 @@ def _without_folders(setting: Any) -> Any:
     if isinstance(setting, list):
         return [_without_folders(value) for value in setting]
     return setting.name if isinstance(setting, Path) else setting
-
-
-def _as_input_files(network: EgoNetwork) -> dict[str, bytes]:
-    ties = sparse.hstack([sparse.triu(network.Y), network.X], format="csr").tocoo()
-    calls = map(",".join, zip(network.labels[ties.row], network.labels[ties.col], strict=True))
-    files = {"calls.csv": ["caller,callee", *calls], "egos.csv": ["ego", *network.egos]}
-    return {name: "\n".join([*lines, ""]).encode() for name, lines in files.items()}

@@ -110,5 +110,5 @@ def _known_keys() -> dict[str, dict[str, Any]]:
     )
     del fit["network"], fit["terms"]  # objects, which TOML cannot hold
     fit |= {"posterior_draws": int, "effort": float, "layer_family": list[str]}
-    report = {"draws": int, "colour": str, "clusters": int}
+    report = {"draws": int, "colour": str, "clusters": int, "remove": list[str]}
     return {"read": READ_KEYS, "fit": fit, "terms": TERM_KEYS, "report": report}

@@ -7,7 +7,7 @@ import shlex
 _OPTION = (
     "egos|ego_column|source|target|count|directed|direction|exclude|phone_region|header"
     "|encoding|separator|nodes|restarts|incoming|outgoing|ego_from_file_name|two_mode"
-    "|list_separator|time|since|until|day_first|time_format|time_zone|layer|every|at"
+    "|list_separator|time|since|until|day_first|time_format|time_zone|layer|every|at|family"
     "|period|period_from_file_name|period_order|layer_from_file_name|undirected|tapped"
 )
 QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from torchlsm.data.network import EgoNetwork
+from torchlsm.data.services import is_placeholder
 from torchlsm.data.ties import EGO_BLOCK, Events, Ties
 from torchlsm.distributed import share
 from torchlsm.errors import InputError
@@ -25,6 +26,7 @@ _PSEUDONYM = r"P\d{4,}"
 _ESCAPED = re.compile(rf"'|{FORMULA}")  # in the key, these gain an apostrophe
 _QUOTED_LIST = re.compile(rf"(?<!\w){QUOTED}(?:, {QUOTED})*")
 _TELLING = 5  # characters from which a label inside a name, or a number, is no coincidence
+_ABSENT = "someone outside the network"
 _UNKNOWN = "'…'"
 _SAFE_TEXT = ("encoding", "separator", "phone_region", "since", "until", "time_zone", "every", "at")
 _NOTE = "Labels are pseudonyms. Only the key turns them back, as the exclude option needs."
@@ -44,15 +46,20 @@ class Pseudonyms:
     names: dict[str, str]
 
     @classmethod
-    def keyed(cls, network: EgoNetwork, path: Path) -> Self:
-        """A key that is already at ``path`` keeps all its rows, and gains any new labels."""
+    def keyed(cls, data: EgoNetwork | pd.DataFrame, path: Path) -> Self:
+        """A key that is already at ``path`` keeps all its rows, and gains any new labels.
+
+        A word such as ``withheld`` names nobody, and stays, since the answers depend on it.
+        """
+        labels = data.labels if isinstance(data, EgoNetwork) else data.index.unique()
+        people = labels[~is_placeholder(labels)]
 
         def update(jobs: Sequence[int]) -> list[dict[str, str]]:
-            return [_update_key(path, network.labels) for _ in jobs]
+            return [_update_key(path, people) for _ in jobs]
 
         # One job, so that under torchrun the first process draws the names for all.
         names = share(update, 1, lambda: "key", True)[0]
-        return cls({label: names[label] for label in network.labels})
+        return cls({label: names.get(label, label) for label in labels})
 
     def network(self, network: EgoNetwork, files: Sequence[Path]) -> EgoNetwork:
         """In the order of the pseudonyms, since that of the labels would give them away."""
@@ -76,17 +83,19 @@ class Pseudonyms:
             **self._axes(network),
         )
 
-    def attributes(self, attributes: Attributes) -> Attributes:
-        """Rows outside the network are dropped; a text cell that is a label is replaced too."""
+    def attributes(self, attributes: Attributes, absent: Iterable[str] = ()) -> Attributes:
+        """Rows outside the network are dropped. A text cell that is a label is replaced too, even
+        that of such a row, or of someone else who is ``absent``."""
         nodes = attributes.nodes
         if nodes is not None:
-            nodes = self._rows(nodes)
+            names = dict.fromkeys([*nodes.index, *absent], _ABSENT) | self.names
+            nodes = self.rows(nodes)
             for name, cells in nodes.items():
                 # Plain text, since the order of categories would keep that of the labels.
-                if (text := cells.astype(object)).isin(self.names).any():
-                    nodes[name] = text.map(lambda cell: self.names.get(cell, cell))
+                if (text := cells.astype(object)).isin(names).any():
+                    nodes[name] = text.map(lambda cell: names.get(cell, cell))
         pairs = [
-            (f"pair_covariate_{number}", self._rows(self._rows(table).T).T)
+            (f"pair_covariate_{number}", self.rows(self.rows(table).T).T)
             for number, (_, table) in enumerate(attributes.pairs, 1)
         ]
         return Attributes(nodes, pairs)
@@ -95,6 +104,10 @@ class Pseudonyms:
     def settings(reading: Mapping[str, Any]) -> dict[str, Any]:
         """Those that can hold neither a label nor a file's name."""
         return {k: v for k, v in reading.items() if isinstance(v, int) or k in _SAFE_TEXT}
+
+    @property
+    def secrets(self) -> list[str]:
+        return [label for label, name in self.names.items() if label != name]
 
     @contextmanager
     def revealed_in_errors(self) -> Iterator[None]:
@@ -128,8 +141,10 @@ class Pseudonyms:
             for axis, names in (("period", owner.periods), ("layer", owner.layers))
         }
 
-    def _rows(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table[table.index.isin(self.names)].rename(index=self.names).sort_index()
+    def rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        return (
+            table[table.index.isin(self.names)].rename(index=self.names).sort_index(kind="stable")
+        )
 
     def _notes(self, notes: Sequence[str], files: Sequence[Path]) -> list[str]:
         """Notes quote whatever they take from the data; only file names go unquoted."""
@@ -149,7 +164,7 @@ class Pseudonyms:
 
 
 def _update_key(path: Path, labels: pd.Index) -> dict[str, str]:
-    names = _read_key(path) if path.exists() else {}
+    names = read_key(path) if path.exists() else {}
     if not (new := [label for label in labels if label not in names]):
         return names
     total, taken = len(names) + len(new), set(names.values())
@@ -167,7 +182,7 @@ def _update_key(path: Path, labels: pd.Index) -> dict[str, str]:
     return names
 
 
-def _read_key(path: Path) -> dict[str, str]:
+def read_key(path: Path) -> dict[str, str]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             header, *rows = csv.reader(file)

@@ -17,8 +17,10 @@ from torchlsm.gap.module import MindTheGap
 from torchlsm.gap.table import as_table
 from torchlsm.plots.canvas import as_png
 from torchlsm.plots.segments import check_alters, segment_positions, segment_rules
+from torchlsm.pseudonyms import Pseudonyms, check_key_path, read_key
 from torchlsm.read_settings import read_network
-from torchlsm.report.folder import updating
+from torchlsm.report.folder import PSEUDONYMISED, check_no_labels, updating
+from torchlsm.report.outputs import VALIDATION_NAMES
 from torchlsm.report.spreadsheets import write_csv
 from torchlsm.result import Fit, load
 from torchlsm.settings_file import given_flags
@@ -33,7 +35,7 @@ _TABLES: dict[str, Callable[[Description], pd.DataFrame]] = {
     "restarts.csv": lambda found: found.restarts,
     "cluster_counts.csv": lambda found: found.cluster_counts,
 }
-OUTPUT_NAMES = (*_TABLES, "summary.txt", "segments.lsm", "rules.png", "map.png")
+OUTPUT_NAMES = (*_TABLES, "summary.txt", "segments.lsm", "rules.png", "map.png", PSEUDONYMISED)
 _MODEL_FLAGS = ("restarts", "seed", "min_degree", "device", "progress")
 _EGO_FLAGS = ("egos", "ego_column", "ego_from_file_name", "two_mode")
 _TABLE_FLAGS = ("header", "encoding", "separator", "phone_region")
@@ -50,10 +52,24 @@ def segment_files(files: Sequence[Path], out: Path, flags: Mapping[str, Any]) ->
     check_whole("--clusters", 1 if clusters is None else clusters, 1)
     model = MindTheGap(clusters, **{k: reading.pop(k) for k in _MODEL_FLAGS if k in reading})
     given = (*files, fit_path, reading.get("egos"))
-    folder = out / SUBFOLDER
+    folder, key = out / SUBFOLDER, reading.pop("pseudonymise", None)
+    if key is not None:
+        check_key_path(key := key.expanduser(), out)
+    elif (out / PSEUDONYMISED).exists():
+        raise InputError(
+            f"{out} holds pseudonyms; add --pseudonymise, or choose another output folder."
+        )
     with updating(folder, OUTPUT_NAMES, [p.expanduser() for p in given if p]) as scratch:
         fit = _load_fit(fit_path.expanduser()) if fit_path else None
-        data = _read(files, reading, fit)
+        data = _read(files, reading, None if fit is None else _real_egos(fit, key))
+        if key is not None:
+            names, replaced = (
+                Pseudonyms.keyed(data, key),
+                [f"{SUBFOLDER}/{one}" for one in OUTPUT_NAMES],
+            )
+            check_no_labels(out, replaced, names.secrets, VALIDATION_NAMES)
+            data = names.network(data, files) if isinstance(data, EgoNetwork) else names.rows(data)
+            (scratch / PSEUDONYMISED).write_text("These outputs hold pseudonyms.\n")
         if fit is not None:
             check_alters(data.index if isinstance(data, pd.DataFrame) else data.alters, fit)
         with warnings.catch_warnings():
@@ -80,20 +96,25 @@ def _load_fit(path: Path) -> Fit:
     return fit
 
 
+def _real_egos(fit: Fit, key: Path | None) -> list[str]:
+    labels = {name: label for label, name in read_key(key).items()} if key and key.exists() else {}
+    return [labels.get(ego, ego) for ego in fit.network.egos]
+
+
 def _read(
-    files: Sequence[Path], options: dict[str, Any], fit: Fit | None
+    files: Sequence[Path], options: dict[str, Any], fitted_egos: list[str] | None
 ) -> EgoNetwork | pd.DataFrame:
     """A call log has no alters without egos, so a file that comes without them is a table."""
     has_egos = any(options.get(key) not in (None, False) for key in _EGO_FLAGS)
     ignored = options.pop("ignore", [])
-    if options.pop("table", not has_egos and fit is None):
+    if options.pop("table", not has_egos and fitted_egos is None):
         if files[1:]:
             raise InputError("A table is one file; if these are call logs, give --egos or --fit.")
         return _read_table(files[0], options, ignored)
     if ignored:
         raise InputError("--ignore is for the columns of a table; for a call log use --exclude.")
-    if not has_egos and fit is not None:
-        options["egos"] = fit.network.egos
+    if not has_egos and fitted_egos is not None:
+        options["egos"] = fitted_egos
     return read_network(files, options)
 
 

@@ -16,9 +16,16 @@ from torchlsm.analysis.changes import changes
 from torchlsm.analysis.clusters import Clustering, check_number_of_clusters, service_numbers
 from torchlsm.analysis.cross_check import cross_check
 from torchlsm.analysis.goodness import goodness_of_fit
+from torchlsm.analysis.handovers import handovers
+from torchlsm.analysis.impact import impact
 from torchlsm.analysis.layers import layer_agreement
 from torchlsm.analysis.links import missing_links
+from torchlsm.analysis.players import key_players
+from torchlsm.analysis.profiles import node_of, profile
 from torchlsm.analysis.substitutes import substitutes
+from torchlsm.analysis.targets import next_targets
+from torchlsm.data.labels import as_labels
+from torchlsm.data.ledger import Ledger
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.tables import position_table
 from torchlsm.errors import InputError, check_whole
@@ -56,6 +63,10 @@ class Answers:
     @property
     def network(self) -> EgoNetwork:
         return self.model.network
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.network)
 
     @property
     def elbo(self) -> float:
@@ -177,8 +188,34 @@ class Answers:
         """
         return layer_agreement(self.posterior)
 
+    def key_players(self, k: int | None = None) -> pd.DataFrame:
+        """The egos, the most prominent first, with their activity, brokerage and group."""
+        return key_players(self.posterior, self._clustering(k).groups)
+
+    def next_targets(self, top: int = 20, k: int | None = None) -> pd.DataFrame:
+        """The alters that matter most, with the evidence."""
+        check_whole("top", top, 1, MAX_TOP)
+        return next_targets(self.ledger, self._clustering(k).groups, top)
+
+    def profile(self, label: Any, k: int | None = None) -> pd.DataFrame:
+        """One number: a row for itself, for each contact, and for others who are near it."""
+        node = node_of(self.network, label)
+        return profile(self.posterior, self.ledger, self._clustering(k).groups, node)
+
+    def handovers(self, line: Any = None, top: int = 20) -> pd.DataFrame:
+        """New numbers that may have taken over from an ego that went quiet, or from ``line``."""
+        check_whole("top", top, 1, MAX_TOP)
+        return handovers(self.ledger, None if line is None else node_of(self.network, line), top)
+
+    def impact(self, labels: Any) -> pd.DataFrame:
+        """If these are removed: who could replace each, who is cut off, and who loses most."""
+        removed = [node_of(self.network, label) for label in as_labels(labels)]
+        if not removed:
+            raise InputError("Name at least one person to remove.")
+        return impact(self.ledger, pd.unique(np.array(removed)))
+
     def centrality(self) -> pd.DataFrame:
-        """Each ego's root mean squared distance to the others, most central (smallest) first."""
+        """The middle of the map: each ego's root mean squared distance to the others."""
         return centrality(self.posterior)
 
     def clusters(self, k: int | None = None) -> pd.DataFrame:

@@ -56,12 +56,12 @@ def substitutes(posterior: Posterior, top: int) -> pd.DataFrame:
         {"distance": "mean", "lower": "lower", "upper": "upper"}.items()
     ):
         table.insert(1 + at, name, apart[column].to_numpy())
-    return table
+    return table.assign(stands_out=table["score"] > _threshold(len(points)))
 
 
-def chance_score(n_egos: int) -> float:
-    """Unrelated pairs' Bayes factors average 1, so the highest is seldom above their number."""
-    return float(np.log(max(n_egos * (n_egos - 1) / 2, 1)))
+def _threshold(n_egos: int) -> float:
+    """The score at which an ego that has a double has this one with a chance of a third."""
+    return float(np.log(max((n_egos - 1) / 2, 10)))
 
 
 def _profiles(network: EgoNetwork) -> sparse.csr_array:

@@ -8,7 +8,7 @@ from torchlsm.analysis.estimates import coefficients, scales
 from torchlsm.analysis.explained import explained
 from torchlsm.data.described import describe_slices
 from torchlsm.data.network import EgoNetwork
-from torchlsm.data.wording import counted
+from torchlsm.data.wording import counted, examples
 from torchlsm.inference.diagnostics import DISTANCES, MOST_DIVERGENT, Standard
 from torchlsm.inference.plan import Plan
 from torchlsm.inference.posterior import Posterior
@@ -188,10 +188,12 @@ def cautions(posterior: Posterior, search: Search) -> list[str]:
         )
     if posterior.method == "local" and model.is_selected and not posterior.integrated:
         found.append("This fit ignores how alters were selected: beta is too high. Fit it again.")
-    if (components := count_components(model.network)) > 1:
+    if (piece := components(model.network)).max() > 0:
+        outside = model.network.labels[np.flatnonzero(piece != np.bincount(piece).argmax())]
         found.append(
-            f"The network falls into {components:,} components with no tie between them; "
-            "distances between components rest on the prior."
+            f"The network falls into {piece.max() + 1:,} components with no tie between them. "
+            f"Outside the largest: {examples(outside, 5)}. Their distances from the rest mean "
+            "nothing."
         )
     return found
 
@@ -215,8 +217,9 @@ def _unmixed(posterior: Posterior) -> list[str]:
     ]
 
 
-def count_components(network: EgoNetwork) -> int:
+def components(network: EgoNetwork) -> np.ndarray:
     """Of the egos, joined by their own ties and by the alters that they share."""
     below = sparse.csr_array((len(network.alters), len(network.labels)))
     graph = sparse.vstack([sparse.hstack([network.Y, network.contacts]), below])
-    return len(np.unique(connected_components(graph, directed=False)[1][: len(network.egos)]))
+    pieces = connected_components(graph, directed=False)[1][: len(network.egos)]
+    return np.unique(pieces, return_inverse=True)[1]

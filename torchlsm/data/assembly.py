@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from torchlsm.data.slices import Slice, blocks_of
 from torchlsm.data.ties import Events, Parts, Ties
@@ -73,5 +74,12 @@ def assemble(
         notes.append(f"Kept {counted(len(silent), 'ego')} with no calls: {examples(silent, 10)}.")
     if len(strangers := nodes[~has_tie & ~is_ego & ~is_excluded]):
         notes.append(f"Left out {counted(len(strangers), 'node')} with no tie to an ego.")
-    kept = None if events.times is events.kinds is events.phases is None else events
+    kept: Events | None = events
+    if events.times is events.kinds is events.phases is None:
+        kept = None
+        # Who called whom is then all that the ties do not hold.
+        if len(alters) and not directed and unit == "row":
+            size = len(egos) + len(alters)
+            sent = sparse.csr_array((counts, tuple(events.ends)), (size, size)).tocoo()
+            kept = Events(np.stack(sent.coords).astype(np.int64), sent.data)
     return Parts(tuple(egos.tolist()), tuple(alters.tolist()), blocks, directed, tuple(notes), kept)

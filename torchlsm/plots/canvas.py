@@ -7,6 +7,11 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 BLUE, PALE_BLUE, ORANGE, GREY = "#1f5a96", "#b9d2ea", "#d1541f", "#666666"
+COLOURS = (  # of categories; rarer ones are grey
+    *(BLUE, ORANGE, "#2a9d6f", "#a23b97", "#c99700", "#17a2c4", "#8c564b", "#e0648f", "#6b8e23"),
+    *("#5b4fc9", "#86b3e0", "#f4a06b", "#7fd1ae", "#d6a0d0", "#e6cf6b", "#0b6270", "#5c2e1f"),
+    *("#99002e", "#33470b", "#a9a2ee"),
+)
 
 
 class Canvas(Figure):

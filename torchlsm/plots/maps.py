@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Ellipse
 from scipy import sparse
 
+from torchlsm.analysis.clusters import ego_categories
+from torchlsm.analysis.players import prominence
 from torchlsm.errors import InputError
 from torchlsm.plots.canvas import (
     BLUE,
+    COLOURS,
     GREY,
     ORANGE,
     Canvas,
@@ -25,7 +30,13 @@ from torchlsm.plots.canvas import (
     say_empty,
     set_heading,
 )
-from torchlsm.plots.labels import featured_egos, featured_remark, label_points, label_ticks
+from torchlsm.plots.labels import (
+    featured_egos,
+    featured_remark,
+    label_points,
+    label_ticks,
+    shortened,
+)
 
 if TYPE_CHECKING:
     from torchlsm.analysis.answers import Answers
@@ -33,6 +44,8 @@ if TYPE_CHECKING:
 
 RADIUS_95 = {1: 1.959964, 2: 2.447747}  # of a standard normal's 95% region, by dimension
 MOST_TIES = 2000
+_MOST_COVER, _FEWEST_ELLIPSES = 0.8, 8  # the ellipses' area, beside the map's
+_CROWD = 500
 _ALTER_COLOURS = ListedColormap(colormaps["Oranges"](np.linspace(0.15, 0.75, 64)))
 
 
@@ -42,15 +55,19 @@ def positions(
     dims: tuple[int, int] = (1, 2),
     title: str = "Ego positions",
     period: str | None = None,
+    colour: Any = None,
+    named: Iterable[str] = (),
 ) -> Axes:
     """The egos with their 95% ellipses and ties. ``dims`` picks two dimensions, counted from 1.
 
     A one-dimensional fit gets a row for each ego, with its 95% interval. With a ``period``, the
-    positions and ties are that period's.
+    positions and ties are that period's. Size shows prominence, ``colour`` is an attribute by
+    label, and the egos that are ``named`` are labelled even in a crowd.
     """
     ax = axes_or_new(ax, 7.5, 7)
     network = fit.network if period is None else fit.network.during(period)
     centres, featured = fit.positions(period).to_numpy(), featured_egos(network)
+    featured = np.union1d(featured, np.flatnonzero(np.isin(network.egos, list(named))))
     covariances = fit.position_covariances(period)[featured]
     if centres.shape[1] == 1:
         _draw_intervals(ax, network, featured, centres[featured, 0], covariances[:, 0, 0])
@@ -59,14 +76,21 @@ def positions(
 
     plane = plane_axes(dims, centres.shape[1])
     points = centres[:, plane]
-    _draw_ellipses(ax, points[featured], covariances[:, plane][:, :, plane])
+    weights = prominence(network)
+    leading = np.argsort(-weights[featured], kind="stable")
+    n_drawn = _draw_ellipses(
+        ax, points[featured[leading]], covariances[leading][:, plane][:, :, plane]
+    )
     ties_remark = draw_ties(ax, network, points)
-    draw_egos(ax, network, featured, points, dims)
+    sizes = 10 + 130 * weights / max(weights.max(), 1e-9)
+    draw_egos(ax, network, featured, points, dims, sizes, _colours(ax, network, colour))
+    whose = f" of the {n_drawn} most prominent" * (n_drawn < len(featured))
     set_heading(
         ax,
         title,
-        f"Ellipses are 95% regions. {ties_remark}{plane_remark(dims, centres.shape[1])}",
-        featured_remark(network, featured, "Labels and ellipses"),
+        f"Size shows prominence. Ellipses are 95% regions{whose}.",
+        f"{ties_remark}{plane_remark(dims, centres.shape[1])}",
+        featured_remark(network, featured, "Labels"),
     )
     return ax
 
@@ -135,13 +159,24 @@ def plane_remark(dims: tuple[int, int], dim: int) -> str:
 
 
 def draw_egos(
-    ax: Axes, network: EgoNetwork, featured: np.ndarray, points: np.ndarray, dims: tuple[int, int]
+    ax: Axes,
+    network: EgoNetwork,
+    featured: np.ndarray,
+    points: np.ndarray,
+    dims: tuple[int, int],
+    sizes: Any = 24,
+    colours: Any = None,
 ) -> None:
+    sizes, is_featured = np.broadcast_to(sizes, len(points)), np.isin(range(len(points)), featured)
+    colours = np.where(is_featured, BLUE, GREY) if colours is None else colours
     if len(featured) < len(points):
-        others = np.delete(points, featured, axis=0)
-        ax.plot(*others.T, ".", color=GREY, markersize=3, alpha=0.4, mew=0, rasterized=True)
+        (x, y), own = points[~is_featured].T, colours[~is_featured]
+        faint = 0.7 if len(x) < _CROWD else 0.3
+        ax.scatter(x, y, sizes[~is_featured] / 2, own, alpha=faint, linewidths=0, rasterized=True)
     x, y = points[featured].T
-    ax.scatter(x, y, s=24, color=BLUE, edgecolors="white", linewidths=0.5, zorder=5)
+    ax.scatter(
+        x, y, sizes[featured], colours[featured], edgecolors="white", linewidths=0.5, zorder=5
+    )
     label_points(ax, points[featured], [network.egos[k] for k in featured])
     ax.set(xlabel=f"z{dims[0]}", ylabel=f"z{dims[1]}")
     ax.set_aspect("equal", adjustable="datalim")
@@ -149,17 +184,44 @@ def draw_egos(
     open_frame(ax)
 
 
-def _draw_ellipses(ax: Axes, points: np.ndarray, covariances: np.ndarray) -> None:
+def _colours(ax: Axes, network: EgoNetwork, colour: Any) -> np.ndarray | None:
+    """For each ego; the legend is added."""
+    if colour is None:
+        return None
+    values = ego_categories(network, colour)
+    counts = values.value_counts(sort=False)
+    levels = counts.index[counts.index.isin(counts[counts > 0].nlargest(len(COLOURS)).index)]
+    codes = pd.Index(list(levels)).get_indexer(values.astype(object))
+    names = [*map(shortened, map(str, levels)), *["other or unknown"] * bool((codes < 0).any())]
+    palette = np.array([*COLOURS[: len(levels)], "#8a939e"])
+    dots = [Line2D([], [], ls="", marker="o", color=one) for one in palette[: len(names)]]
+    place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.07)}
+    place["ncols"] = 80 // (8 + max(map(len, names))) + 1
+    legend = ax.legend(
+        dots, names, title=str(values.name or ""), frameon=False, fontsize=8, **place
+    )
+    for text in (legend.get_title(), *legend.get_texts()):
+        text.set(parse_math=False, usetex=False, fontsize=8)
+    return palette[codes]
+
+
+def _draw_ellipses(ax: Axes, points: np.ndarray, covariances: np.ndarray) -> int:
+    """The first ones, until they would swamp the map. Returns how many."""
     variances, directions = np.linalg.eigh(covariances)
     diameters = 2 * RADIUS_95[2] * np.sqrt(variances.clip(0))
     angles = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
     # Large ellipses pile up, so they are fainter.
     areas = diameters.prod(axis=1)
     extent = np.square(np.ptp(points, axis=0).max() + diameters.mean())
+    n = max(int(np.sum(areas.cumsum() <= _MOST_COVER * extent)), min(len(points), _FEWEST_ELLIPSES))
     opacities = (0.1 * extent / len(points) / (areas + 1e-12)).clip(0.01, 0.15)
-    for point, size, angle, opacity in zip(points, diameters, angles, opacities, strict=True):
+    for point, size, angle, opacity in zip(points[:n], diameters, angles, opacities, strict=False):
         fill, edge = (BLUE, opacity), (BLUE, 0.2 + 2 * opacity)
-        ax.add_patch(Ellipse(point, *size, angle=angle, lw=0.6, facecolor=fill, edgecolor=edge))
+        ax.add_artist(Ellipse(point, *size, angle=angle, lw=0.6, facecolor=fill, edgecolor=edge))
+    # Wide ellipses run off the edge, or they would squeeze the egos into the middle.
+    margin = min(np.median(diameters) / 2, np.ptp(points, axis=0).max() / 6 + 0.1)
+    ax.update_datalim([points.min(0) - margin, points.max(0) + margin])
+    return n
 
 
 def draw_ties(ax: Axes, network: EgoNetwork, points: np.ndarray) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
@@ -12,9 +12,12 @@ import pandas as pd
 
 from torchlsm.analysis.changes import CHANGES
 from torchlsm.analysis.clusters import ego_categories
+from torchlsm.analysis.prediction import left_out_auc
+from torchlsm.analysis.profiles import node_of
 from torchlsm.analysis.strength import VERDICTS
+from torchlsm.analysis.summary import components
 from torchlsm.data.wording import counted
-from torchlsm.plots.labels import featured_egos
+from torchlsm.plots.labels import most_tied_egos
 
 if TYPE_CHECKING:
     from torchlsm.analysis.answers import Answers
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 _MOST_DRAWS, _FEWEST_DRAWS = 200, 40  # fewer could not show a 95% band
 _PAIRS_TO_SIMULATE = 3e8
 _SLICE = 50_000  # what building one more period or layer costs, in pairs
+MOST_COMPARED, _REMOVED = 300, 3
 _TOP = 100  # rows of each ranked answer
 
 
@@ -30,7 +34,7 @@ class Contents:
     """``draws`` networks are simulated for goodness of fit; 0 leaves it out.
 
     ``colour`` is an attribute by label, and ``respell`` rewords advice for the reader. ``k``
-    fixes the number of clusters.
+    fixes the number of clusters. The impact is that of ``remove``, or of the most prominent.
     """
 
     def __init__(
@@ -40,12 +44,13 @@ class Contents:
         colour: Any = None,
         respell: Callable[[str], str] = str,
         k: int | None = None,
+        remove: Sequence[str] = (),
     ) -> None:
         self.fit: Answers = fit
         self.draws: int = _affordable_draws(fit.network) if draws is None else draws
         self.colour = None if colour is None else ego_categories(fit.network, colour)
         self.colour_name = str(getattr(colour, "name", None) or "Attribute")
-        self.respell, self.k = respell, k
+        self.respell, self.k, self.remove = respell, k, remove
 
     @cached_property
     def summary(self) -> str:
@@ -61,6 +66,36 @@ class Contents:
             return "The egos are not split into clusters."
         split = "The best split has" if self.k is None else "As asked, the egos are split into"
         return f"{split} {k} clusters. {VERDICTS[self.strength['verdict']]}"
+
+    @cached_property
+    def key_players(self) -> pd.DataFrame:
+        return self.fit.key_players(self.k)
+
+    @cached_property
+    def next_targets(self) -> pd.DataFrame | None:
+        return self.fit.next_targets(_TOP, self.k) if self.fit.network.alters else None
+
+    @cached_property
+    def services(self) -> pd.DataFrame:
+        return self.fit.service_numbers()
+
+    @cached_property
+    def handovers(self) -> pd.DataFrame | None:
+        return self.fit.handovers(top=_TOP) if self.fit.ledger.has_times else None
+
+    @cached_property
+    def removed(self) -> list[str]:
+        network = self.fit.network
+        asked = [network.labels[node_of(network, label)] for label in self.remove]
+        return asked or list(self.key_players.index[: min(_REMOVED, 1 + len(network.egos) // 10)])
+
+    @cached_property
+    def impact(self) -> pd.DataFrame:
+        return self.fit.impact(self.removed)
+
+    @cached_property
+    def prediction(self) -> pd.Series | None:
+        return left_out_auc(self.fit.posterior)
 
     @cached_property
     def centrality(self) -> pd.DataFrame:
@@ -107,9 +142,16 @@ class Contents:
 
     @cached_property
     def furthest(self) -> pd.DataFrame:
-        """The distances among the featured egos, largest first."""
-        egos = self.fit.network.labels[featured_egos(self.fit.network)]
-        return self.fit.distances(combinations(egos, 2)).sort_values("mean", ascending=False)
+        """The distances among all egos, or the most tied of very many, largest first.
+
+        Those between separate components mean nothing, and are left out unless there are no others.
+        """
+        network, piece = self.fit.network, components(self.fit.network)
+        pairs = np.array([*combinations(most_tied_egos(network, MOST_COMPARED), 2)])
+        if (is_joined := piece[pairs[:, 0]] == piece[pairs[:, 1]]).any():
+            pairs = pairs[is_joined]
+        table = self.fit.distances(network.labels.to_numpy()[pairs])
+        return table.sort_values("mean", ascending=False)
 
     @cached_property
     def substitutes(self) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from torchlsm import plots
 from torchlsm.analysis.changes import movers
 from torchlsm.plots.canvas import as_png
 from torchlsm.report.contents import Contents
+from torchlsm.report.findings import named
 
 _NO_GLYPH = r"Glyph \d+ .*missing from|Matplotlib currently does not support"
 
@@ -39,6 +40,15 @@ def pictures(contents: Contents) -> list[Picture]:
         warnings.filterwarnings("ignore", _NO_GLYPH)
         drawn = (exhibit for exhibit in EXHIBITS if exhibit.applies(contents))
         return [Picture(exhibit, as_png(exhibit.draw(contents).figure)) for exhibit in drawn]
+
+
+def _map(contents: Contents, dims: tuple[int, int] = (1, 2)) -> Any:
+    colour = (
+        contents.clusters["cluster"].astype("category").rename("Cluster")
+        if contents.colour is None
+        else contents.colour
+    )
+    return plots.positions(contents.fit, dims=dims, colour=colour, named=named(contents))
 
 
 def _has_ego_ties(contents: Contents) -> bool:
@@ -81,13 +91,13 @@ EXHIBITS = (
         "figures",
         "Egos that lie close together are likely to be tied and to share contacts. Only distances "
         "matter, not directions, and a larger region means a less certain position.",
-        lambda contents: plots.positions(contents.fit),
+        _map,
     ),
     Exhibit(
         "positions_1_3",
         "figures",
         "The same map from the side. Egos are close only if they are close in every dimension.",
-        lambda contents: plots.positions(contents.fit, dims=(1, 3)),
+        lambda contents: _map(contents, (1, 3)),
         lambda contents: contents.fit.model.options.dim > 2,
     ),
     Exhibit(

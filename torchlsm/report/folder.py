@@ -1,8 +1,10 @@
 """Updating a folder of outputs, without harm to anything else in it."""
 
 import os
+import re
 import shutil
 import signal
+import sys
 import threading
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +15,9 @@ from torchlsm.errors import InputError
 from torchlsm.files import replacing
 
 MANIFEST = ".torchlsm-outputs"  # lists the files that the last run wrote
+PSEUDONYMISED = ".torchlsm-pseudonymised"  # an output, which vouches for the others of its run
+_SCRATCH = ".torchlsm-"
+_MOST_SEARCHED = 2**26  # bytes of a file
 
 
 @contextmanager
@@ -29,12 +34,13 @@ def updating(folder: Path, names: Collection[str], inputs: Collection[Path] = ()
             earlier = _read_manifest(folder) & set(names)
             _check_places(folder, names, earlier, inputs)
             folder.mkdir(parents=True, exist_ok=True)
-            holder = TemporaryDirectory(prefix=".torchlsm-", dir=folder)
+            _clear_scratch(folder)
+            holder = TemporaryDirectory(prefix=_SCRATCH, dir=folder)
         except OSError as error:
             raise InputError(
                 f"Cannot write to {folder} ({error.strerror}); choose another output folder."
             ) from None
-        with holder as scratch:
+        with holder as scratch, _claimed(Path(scratch)):
             yield Path(scratch)
             with _uninterrupted():
                 _move_in(Path(scratch), folder, names, earlier)
@@ -43,6 +49,64 @@ def updating(folder: Path, names: Collection[str], inputs: Collection[Path] = ()
             with suppress(OSError):
                 path.rmdir()
         raise
+
+
+def check_no_labels(
+    folder: Path, replaced: Collection[str], labels: Iterable[str], clean: Collection[str]
+) -> None:
+    """Refuse a folder in which a label would stay, beside outputs that are meant to hold none.
+
+    ``replaced`` and ``clean`` are relative paths, of this run's outputs and of any without labels.
+    """
+    wanted, vouched = set(labels), {folder / name for name in replaced}
+    for manifest in folder.rglob(MANIFEST):
+        names = _read_manifest(own := manifest.parent)
+        for name in names:
+            if PSEUDONYMISED in names or name in clean:
+                vouched.add(own / name)
+            elif own / name not in vouched and (own / name).exists():
+                raise _holds_labels(folder, own / name)
+        vouched.add(manifest)
+        _clear_scratch(own)
+    for path in folder.rglob("*"):
+        if path.is_file() and path not in vouched:
+            with path.open("rb") as file:
+                text = f"{path.stem}\n{file.read(_MOST_SEARCHED).decode(errors='replace')}"
+            words = (re.split(marks, text) for marks in (r"[,;|\t\r\n\"<>]+", r"[^\w+@.-]+"))
+            if path.suffix in (".lsm", ".xlsx", ".gz", ".zip") or any(
+                wanted.intersection(one) for one in words
+            ):
+                raise _holds_labels(folder, path)
+
+
+def _holds_labels(folder: Path, path: Path) -> InputError:
+    return InputError(
+        f"{path} may hold real labels, and would be passed on with {folder}; move it or choose "
+        "another output folder."
+    )
+
+
+def _clear_scratch(folder: Path) -> None:
+    """Of runs that were killed. They may hold labels, and nobody would think to look there."""
+    for path in folder.glob(f"{_SCRATCH}*/"):
+        with suppress(BlockingIOError, FileNotFoundError), _claimed(path):
+            shutil.rmtree(path)
+
+
+@contextmanager
+def _claimed(scratch: Path) -> Iterator[None]:
+    """A lock that the system drops when a run dies. Windows has none for a folder."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    handle = os.open(scratch, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(handle)
 
 
 @contextmanager

@@ -7,13 +7,17 @@ import pandas as pd
 from scipy import sparse
 
 from torchlsm.analysis.answers import Answers
+from torchlsm.analysis.profiles import groups_of_all
+from torchlsm.data.ledger import Ledger
+from torchlsm.plots.canvas import COLOURS
 from torchlsm.plots.labels import featured_egos, most_tied_egos
 from torchlsm.plots.maps import MOST_TIES, RADIUS_95
 from torchlsm.report.contents import Contents
+from torchlsm.report.findings import named
 
 MOST_EGOS, MOST_ALTERS = 10_000, 10_000  # beyond these, those with the most ties
 _MOST_POINTS = 100_000  # egos × periods
-_MOST_COLOURS = 20  # rarer values share one
+MOST_CONTACTS = 100_000  # pairs, for the profiles
 
 
 def map_data(contents: Contents) -> dict[str, Any]:
@@ -29,23 +33,44 @@ def map_data(contents: Contents) -> dict[str, Any]:
         for period, observed in zip(network.periods, network.windows.observed, strict=False)
     ]
     clusters = contents.clusters.iloc[egos]
-    centrality = contents.centrality.loc[clusters.index]
+    players, shown = (
+        contents.key_players.loc[clusters.index],
+        np.r_[egos, len(network.egos) + alters],
+    )
     colourings = [_colouring("Cluster", clusters["cluster"].astype("category"))]
     if contents.colour is not None:
         colourings.insert(0, _colouring(contents.colour_name, contents.colour.iloc[egos]))
+    groups = groups_of_all(fit.ledger, contents.clusters["cluster"].to_numpy() - 1)[shown] + 1
+    labels = network.labels[shown]
     return {
         "isLine": is_line,
-        "egos": {"label": clusters.index.tolist()},
+        "labels": labels.tolist(),
+        "clusters": groups.tolist(),
         "whole": _view(fit, egos, None),
         "periods": periods if len(periods) > 1 else [],
-        "rank": centrality["rank"].tolist(),
-        "egoTies": centrality["ego_ties"].tolist(),
-        "alterTies": centrality["alter_ties"].tolist(),
+        "alters": _points(others),
+        "prominence": players["prominence"].round(2).tolist(),
+        "rank": (contents.key_players.index.get_indexer(players.index) + 1).tolist(),
         "featured": np.flatnonzero(np.isin(egos, featured_egos(network))).tolist(),
-        "alters": {"label": network.labels[len(network.egos) + alters].tolist()} | _points(others),
-        "alterDegrees": network.alter_degrees[alters].tolist(),
+        "named": [k for k in labels.get_indexer(pd.Index(named(contents))).tolist() if k >= 0],
+        "services": np.flatnonzero(labels.isin(contents.services.index)).tolist(),
+        "contacts": _contacts(fit.ledger, shown),
         "colourings": colourings,
+        "colours": COLOURS,
     }
+
+
+def _contacts(ledger: Ledger, shown: np.ndarray) -> dict[str, Any]:
+    """A list for each column of the busiest pairs. Calls go out from ``first``."""
+    ties = sparse.triu(ledger.calls[shown][:, shown], format="coo")
+    first, second = np.array(ties.coords)[:, np.argsort(-ties.data, kind="stable")[:MOST_CONTACTS]]
+    table = ledger.pairs(shown[first], shown[second]).drop(columns="calls_in", errors="ignore")
+    for name in table.filter(like="_seen"):
+        table[name] = (
+            table[name].dt.strftime("%Y-%m-%d") if ledger.has_dates else table[name]
+        ).fillna("")
+    ends = {"first": first.tolist(), "second": second.tolist()}
+    return ends | table.to_dict("list") | {"areAll": bool(2 * len(first) == ledger.calls.nnz)}
 
 
 def _view(fit: Answers, egos: np.ndarray, period: str | None) -> dict[str, Any]:
@@ -72,7 +97,9 @@ def _points(points: np.ndarray) -> dict[str, Any]:
 
 
 def _colouring(name: str, values: pd.Series) -> dict[str, Any]:
+    """The commonest ``levels`` come first, and only those have a colour of their own."""
     counts = values.value_counts(sort=False)
-    common = counts.index[counts.index.isin(counts[counts > 0].nlargest(_MOST_COLOURS).index)]
-    codes = pd.Index(list(common)).get_indexer(values.astype(object))
-    return {"name": name, "levels": [*map(str, common)], "codes": codes.tolist()}
+    is_common = counts.index.isin(counts[counts > 0].nlargest(len(COLOURS)).index)
+    levels = [*counts.index[is_common], *counts.index[~is_common & (counts > 0)]]
+    codes = pd.Index(levels).get_indexer(values.astype(object))
+    return {"name": name, "levels": [*map(str, levels)], "codes": codes.tolist()}

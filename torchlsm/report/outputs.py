@@ -9,6 +9,8 @@ from torchlsm.analysis.scores import CrossValidation
 from torchlsm.plots.canvas import as_png
 from torchlsm.report.contents import Contents
 from torchlsm.report.figures import EXHIBITS, pictures
+from torchlsm.report.findings import in_text
+from torchlsm.report.folder import PSEUDONYMISED
 from torchlsm.report.graph import MOST_NODES_AND_TIES, write_graphml
 from torchlsm.report.page import render_page
 from torchlsm.report.spreadsheets import MOST_SHEET_CELLS, write_csv, write_workbook
@@ -17,7 +19,9 @@ from torchlsm.storage import save_fit
 
 OUTPUT_NAMES = (
     "report.html",
+    "findings.txt",
     "summary.txt",
+    PSEUDONYMISED,
     "fit.lsm",
     "tables.xlsx",
     "network.graphml",
@@ -41,6 +45,7 @@ def write_outputs(
     (folder / "figures").mkdir(parents=True)
     save_fit(contents.fit, folder / "fit.lsm")
     (folder / "summary.txt").write_text(f"{contents.summary}\n", encoding="utf-8")
+    (folder / "findings.txt").write_text(f"{in_text(contents)}\n", encoding="utf-8")
     omissions, network = _write_tables(contents, folder), contents.fit.network
     if len(network.labels) + network.n_ego_ties + network.n_alter_ties <= MOST_NODES_AND_TIES:
         write_graphml(contents, folder / "network.graphml")

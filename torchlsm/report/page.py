@@ -11,21 +11,21 @@ from dataclasses import asdict
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from torchlsm.analysis.estimates import fading
 from torchlsm.analysis.goodness import misfits
-from torchlsm.analysis.substitutes import chance_score
 from torchlsm.analysis.summary import describe_data, describe_fit
 from torchlsm.files import replacing
-from torchlsm.report.contents import Contents
+from torchlsm.report.contents import MOST_COMPARED, Contents
 from torchlsm.report.figures import Picture, pictures
+from torchlsm.report.findings import FEWEST_NETWORKS, NOTICE, findings, trust
 from torchlsm.report.map import map_data
 
 if TYPE_CHECKING:
     from torchlsm.analysis.answers import Answers
 
-_ROWS = 10  # of each table of answers
 _MEANINGS = {
     "alpha": "Baseline for a tie between two egos at the same position",
     "beta": "Baseline for a tie between an ego and an alter at the same position",
@@ -59,12 +59,18 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"whole": "{:,.0f}".format, "percent": _percent, "chance": _chance}
+    templates.filters |= {
+        "whole": "{:,.0f}".format,
+        "percent": _percent,
+        "chance": _chance,
+        "day": _day,
+    }
     drawn, scripts = map_data(contents), _scripts()
     overview, *notes = describe_data(fit.network)
     families = [*dict.fromkeys(family.name for family in fit.model.families)]
     settings = {**(reading or {}), "family": families, **asdict(fit.model.options)}
     settings |= fit.settings
+    settings |= {f"calibration {k}": one for k, one in settings.pop("calibration", {}).items()}
     versions = {**settings.pop("versions", {}), "python": platform.python_version()}
     return templates.get_template("page.html").render(
         overview=overview,
@@ -78,9 +84,12 @@ def render_page(
         is_binary=fit.model.family.binary,
         fading=fading(fit.posterior),
         is_crowd=len(drawn["featured"]) < len(fit.network.egos),
-        rows=_ROWS,
-        chance_score=chance_score(len(fit.network.egos)),
-        services=fit.service_numbers(),
+        has_counts=int(fit.ledger.has_counts),
+        findings=findings(contents),
+        trust=trust(contents),
+        notice=NOTICE,
+        fewest_networks=FEWEST_NETWORKS,
+        most_compared=MOST_COMPARED,
         misfits=[] if contents.goodness is None else misfits(contents.goodness),
         map=drawn,
         scripts=scripts,
@@ -97,8 +106,15 @@ def render_page(
 
 def _scripts() -> list[str]:
     """The page's policy lets only these run."""
-    sources = (("plotly", "package_data/plotly.min.js"), ("torchlsm.report", "map.js"))
+    sources = [("plotly", "package_data/plotly.min.js")]
+    sources += [("torchlsm.report", name) for name in ("people.js", "map.js")]
     return [files(package).joinpath(name).read_text("utf-8") for package, name in sources]
+
+
+def _day(when: Any) -> str:
+    if pd.isna(when):
+        return "unknown"
+    return f"{when:%Y-%m-%d}" if isinstance(when, pd.Timestamp) else str(when)
 
 
 def _chance(probability: float) -> str:

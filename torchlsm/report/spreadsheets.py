@@ -7,15 +7,15 @@ from typing import Any
 
 import pandas as pd
 
-# A sign starts a formula too, unless all that follows is a phone number's digits and punctuation.
-FORMULA = r"\s*(?:[=@]|[+-](?![\d ().-]*$))"
+# A sign starts a formula too, unless only a number follows, or digits and spaces.
+FORMULA = r"\s*(?:[=@]|[+-](?![\d ]*$|\d+\.\d+$))"
 MOST_SHEET_CELLS = 250_000
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def xml_text(text: str) -> str:
-    """Without the control characters that XML cannot hold."""
-    return _NOT_XML.sub("\ufffd", text)
+    """With an escape, such as ``\\x07``, for each character that XML cannot hold."""
+    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

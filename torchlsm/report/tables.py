@@ -5,9 +5,11 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from torchlsm.analysis.profiles import contact_table
 from torchlsm.report.contents import Contents
 
 MOST_EGOS_IN_PAIR_TABLES = 300
+MOST_CONTACTS = 1_000_000
 
 
 def _has_pair_tables(contents: Contents) -> bool:
@@ -46,6 +48,13 @@ def _positions_by_period(contents: Contents) -> pd.DataFrame | None:
 
 # By file name; None where a table does not apply.
 TABLES: dict[str, Callable[[Contents], pd.DataFrame | None]] = {
+    "key_players": lambda c: c.key_players,
+    "next_targets": lambda c: c.next_targets,
+    "handovers": lambda c: c.handovers,
+    "impact": lambda c: c.impact,
+    "contacts": lambda c: (
+        contact_table(c.fit.ledger) if c.fit.ledger.calls.nnz <= 2 * MOST_CONTACTS else None
+    ),
     "centrality": lambda c: c.centrality,
     "clusters": lambda c: c.clusters,
     "cluster_strength": lambda c: c.strength.to_frame().T.set_index("clusters"),
@@ -55,7 +64,7 @@ TABLES: dict[str, Callable[[Contents], pd.DataFrame | None]] = {
     "missing_links": lambda c: c.missing_links,
     "missing_alter_links": lambda c: c.missing_alter_links,
     "bridges": lambda c: c.bridges if c.fit.network.alters else None,
-    "service_numbers": lambda c: c.fit.service_numbers() if c.fit.network.alters else None,
+    "service_numbers": lambda c: c.services if c.fit.network.alters else None,
     "changes": lambda c: c.changes,
     "forecast": lambda c: c.forecast,
     "layer_agreement": lambda c: c.layers,

@@ -229,7 +229,10 @@ def _counts(records: Records, reading: Reading, notes: list[str]) -> np.ndarray:
         if plain_name(name) in ("cc", "bcc"):
             notes.append(f"The people in column {name!r} were not read; copy them to the others.")
         elif plain_name(name) in COUNTS and reading.count is None:
-            notes.append(f"Each row counts once; to use the column {name!r}, pass count={name!r}.")
+            notes.append(
+                f"Each row counts once; to use the column {name!r}, pass count={name!r}. The map "
+                "follows the counts only if you also pass family='negative_binomial'."
+            )
     if reading.count is None:
         return np.ones(len(records.rows), np.int64)
     codes, text = records.text(records.position(reading.count))
