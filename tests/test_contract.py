@@ -332,7 +332,10 @@ def test_a_fit_gives_its_answers_and_survives_saving(case, tmp_path, device, mon
     # Under the exact posterior, the density's slope in any unknown averages zero.
     states = joined(list(fit.posterior.states(100, fit.model.generator(0), alters=True)))
     intercepts = [states[name].requires_grad_() for name in ("alpha", "beta")]
-    for slope in torch.autograd.grad(fit.model.log_joint(states).sum(), intercepts):
+    # Encoded alters are selected from the population that calibration gives them.
+    sampled = Density(fit.model, False).model if case.guide == "all encoded" else fit.model
+    states = {name: values.to(sampled.like) for name, values in states.items()}
+    for slope in torch.autograd.grad(sampled.log_joint(states).sum(), intercepts):
         assert slope.mean().abs() < 0.6 * slope.std()
     assert fit.diagnostics()["ess"].min() > 0
     own = {

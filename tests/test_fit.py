@@ -112,7 +112,7 @@ def test_separate_components_are_kept_and_named():
     result = lsm.fit(lsm.EgoNetwork.from_networkx(graph), restarts=2)
     assert len(result.positions()) == 7
     assert "3 components" in result.summary()
-    assert "rest on the prior" in result.summary()
+    assert "Outside the largest: '3', '4', '5', '6'" in result.summary()
 
 
 AWKWARD = {
