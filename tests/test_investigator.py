@@ -1,6 +1,7 @@
 """Key players, next targets, profiles, handovers and impact, beside plain loops and networkx."""
 
 from itertools import combinations
+from types import SimpleNamespace
 
 import networkx as nx
 import numpy as np
@@ -16,6 +17,7 @@ from torchlsm.analysis.prediction import left_out_auc
 from torchlsm.analysis.profiles import node_of
 from torchlsm.data.ledger import Ledger
 from torchlsm.data.services import likely_service_numbers
+from torchlsm.report import findings
 from torchlsm.report.contents import Contents
 from torchlsm.report.findings import NOTICE, in_text
 
@@ -190,6 +192,19 @@ def test_the_findings_tell_what_was_planted(fit):
         NOTICE,
     ):
         assert part in text
+
+
+@pytest.mark.parametrize(
+    ("converged", "method", "words"),
+    [
+        (True, "hmc", "converged."),
+        (True, "langevin", "were short"),
+        (False, "hmc", "did not fully"),
+    ],
+)
+def test_the_findings_say_how_well_the_sampler_did(converged, method, words):
+    fit = SimpleNamespace(converged=converged, posterior=SimpleNamespace(draws=1, method=method))
+    assert words in findings._convergence(Contents(fit, draws=0))
 
 
 def test_the_answers_outlive_saving(fit, tmp_path):

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 EGOS = [f"SECRET_{letter}" for letter in "abcd"]
 ROWS = [(EGOS[k], EGOS[k - 1]) for k in range(3)] + [(ego, "withheld") for ego in EGOS[:2]]
 ROWS += [(EGOS[(k + step) % 4], f"SECRET_{k}") for k in range(12) for step in (0, 1 + k % 2)]
-READ = "calls.csv --egos egos.csv --out out"
+READ = "calls.csv --egos SECRET_egos.csv --out out"
 FIT, SEGMENTS = f"fit {READ} {QUICK}", f"segments {READ} --clusters 2 --restarts 1"
 KEY = "--pseudonymise key.csv"
 
@@ -23,7 +23,7 @@ KEY = "--pseudonymise key.csv"
 def _inputs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pd.DataFrame(ROWS, columns=["from", "to"]).to_csv("calls.csv", index=False)
-    pd.Series(EGOS, name="ego").to_csv("egos.csv", index=False)
+    pd.Series(EGOS, name="ego").to_csv("SECRET_egos.csv", index=False)
 
 
 def leaks():

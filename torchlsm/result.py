@@ -67,9 +67,8 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", **own
             from torchlsm.gap.module import MindTheGap  # slow to import, and seldom needed
 
             return MindTheGap.from_archive(content, device)
-        return Fit(
-            *unpack_fit(upgrade_fit(content) if version == 1 else content, path, device, own)
-        )
+        content = upgrade_fit(content) if version == 1 else content
+        return Fit(*unpack_fit(content, path, device, own))
     except InputError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError) as error:

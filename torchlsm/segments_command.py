@@ -51,7 +51,7 @@ def segment_files(files: Sequence[Path], out: Path, flags: Mapping[str, Any]) ->
     fit_path, clusters = reading.pop("fit", None), reading.pop("clusters", None)
     check_whole("--clusters", 1 if clusters is None else clusters, 1)
     model = MindTheGap(clusters, **{k: reading.pop(k) for k in _MODEL_FLAGS if k in reading})
-    given = (*files, fit_path, reading.get("egos"))
+    inputs = [path.expanduser() for path in (*files, fit_path, reading.get("egos")) if path]
     folder, key = out / SUBFOLDER, reading.pop("pseudonymise", None)
     if key is not None:
         check_key_path(key := key.expanduser(), out)
@@ -59,16 +59,14 @@ def segment_files(files: Sequence[Path], out: Path, flags: Mapping[str, Any]) ->
         raise InputError(
             f"{out} holds pseudonyms; add --pseudonymise, or choose another output folder."
         )
-    with updating(folder, OUTPUT_NAMES, [p.expanduser() for p in given if p]) as scratch:
+    with updating(folder, OUTPUT_NAMES, inputs) as scratch:
         fit = _load_fit(fit_path.expanduser()) if fit_path else None
         data = _read(files, reading, None if fit is None else _real_egos(fit, key))
         if key is not None:
-            names, replaced = (
-                Pseudonyms.keyed(data, key),
-                [f"{SUBFOLDER}/{one}" for one in OUTPUT_NAMES],
-            )
+            names = Pseudonyms.keyed(data, key)
+            replaced = [f"{SUBFOLDER}/{one}" for one in OUTPUT_NAMES]
             check_no_labels(out, replaced, names.secrets, VALIDATION_NAMES)
-            data = names.network(data, files) if isinstance(data, EgoNetwork) else names.rows(data)
+            data = names.network(data, inputs) if isinstance(data, EgoNetwork) else names.rows(data)
             (scratch / PSEUDONYMISED).write_text("These outputs hold pseudonyms.\n")
         if fit is not None:
             check_alters(data.index if isinstance(data, pd.DataFrame) else data.alters, fit)

@@ -165,6 +165,8 @@ def _convergence(contents: Contents) -> str:
     fit = contents.fit
     if not fit.posterior.draws:
         return "The fit was not calibrated, so its intervals are too narrow."
+    if fit.converged and fit.posterior.method == "langevin":  # which is held to a lower standard
+        return "The sampler's runs agree, but they were short, so the intervals are approximate."
     if fit.converged:
         return "The fit converged."
     return (
