@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import torchlsm as lsm
 from tests.networks import random_network
-from torchlsm.inference.coordinates import Target, Whitening
+from torchlsm.inference.coordinates import Basis, Target, Whitening
 from torchlsm.inference.density import Density
 from torchlsm.inference.diagnostics import Standard, diagnose, mixing, widening
 from torchlsm.inference.hmc import Chains
@@ -119,7 +119,7 @@ def test_langevin_measures_again_when_a_direction_turns_stiff(generator):
     width = torch.ones(1)
 
     def measure(_, unit, mean):
-        return Whitening(unit, torch.ones(1, 1), width.clone())
+        return Whitening(unit, Basis([torch.ones(1, 1)]), width.clone())
 
     target = target_of(lambda x: normal(x / width))
     chain = Langevin(target, torch.zeros(1, 1), measure, generator, lambda: None)

@@ -281,7 +281,7 @@ class Answers:
         shared = own.index.intersection(wanted.index)
         if wanted.shape[1] != own.shape[1] or len(shared) < 2:
             raise InputError("Maps to be aligned need equal dimensions and two egos in common.")
-        points, goal = (torch.tensor(table.loc[shared].to_numpy(float)) for table in (own, wanted))
+        points, goal = (torch.from_numpy(np.array(one.loc[shared], float)) for one in (own, wanted))
         rotation, shift = procrustes(points, goal)
         return replace(self, frame=(rotation.numpy(), shift.numpy()))
 

@@ -23,15 +23,19 @@ class Eager(Sums):
         if eta.form is None or is_transformed():
             return super().over_ties(eta)
         pairs, (cross, own), (u, v, a, b) = eta.pairs, eta.form, eta.tensors[:4]
+        rows, columns = pairs.by_row, pairs.by_column
         with torch.no_grad():
-            by_u = (cross * pairs.by_row(v)).addcmul_(u, pairs.by_row.total, value=-2 * own)
-            by_v = (cross * pairs.by_column(u)).addcmul_(v, pairs.by_column.total, value=-2 * own)
+            by_u = by_v = rows(v).mul_(cross).addcmul_(u, rows.total, value=-2 * own)
+            value = (by_u * u).sum((-2, -1))
+            if not pairs.symmetric:
+                by_v = columns(u).mul_(cross).addcmul_(v, columns.total, value=-2 * own)
+                value = value.lerp_((by_v * v).sum((-2, -1)), 0.5)
             by_a, by_b = (
-                torch.full_like(x, pairs.total) if x.shape[-1] == 1 else side.total.expand_as(x)
-                for x, side in ((a, pairs.by_row), (b, pairs.by_column))
+                side.whole if x.shape[-1] == 1 else side.total
+                for x, side in ((a, rows), (b, columns))
             )
-            value = ((by_u * u).sum((-2, -1)) + (by_v * v).sum((-2, -1))) / 2
-            value += (by_a * a).sum(-1) + (by_b * b).sum(-1)
+            value = value + a @ by_a + b @ by_b
+            by_a, by_b = by_a.expand_as(a), by_b.expand_as(b)
 
         def plain(tensors: Sequence[Tensor]) -> Tensor:
             return Sums().over_ties(eta.without_terms().over([*tensors, *eta.tensors[4:]]))
@@ -106,19 +110,19 @@ def with_gradient(
 
     A second derivative goes through ``plain``, the same function under autograd.
     """
-    return _Known.apply(value, gradients, plain, *inputs) if needs_gradient(*inputs) else value
+    return _Known.apply((value, gradients, plain), *inputs) if needs_gradient(*inputs) else value
 
 
 class _Known(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, value: Tensor, gradients: Any, plain: Any, *inputs: Tensor) -> Tensor:
-        ctx.gradients, ctx.plain = gradients, plain
+    def forward(ctx: Any, known: tuple[Tensor, Any, Plain], *inputs: Tensor) -> Tensor:
+        value, ctx.gradients, ctx.plain = known
         ctx.save_for_backward(*inputs)
-        return value.clone()
+        return value.detach()
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
-        needed = ctx.needs_input_grad[3:]
+        needed = ctx.needs_input_grad[1:]
         if torch.is_grad_enabled():
             # Views of their own keep apart two inputs that are one tensor.
             inputs = [one.view_as(one) for one in ctx.saved_tensors]
@@ -127,9 +131,13 @@ class _Known(torch.autograd.Function):
             found = iter(
                 torch.autograd.grad(value, wanted, upstream, None, True, materialize_grads=True)
             )
-            return None, None, None, *(next(found) if one else None for one in needed)
-        scaled = (
-            g * upstream[(..., *[None] * (g.ndim - upstream.ndim))] if is_needed else None
-            for g, is_needed in zip(ctx.gradients, needed, strict=True)
-        )
-        return None, None, None, *scaled
+        else:
+            known = [one for one, is_needed in zip(ctx.gradients, needed, strict=True) if is_needed]
+            found = iter(_scaled(known, upstream))
+        return None, *(next(found) if is_needed else None for is_needed in needed)
+
+
+def _scaled(gradients: list[Tensor], upstream: Tensor) -> Sequence[Tensor]:
+    if not upstream.ndim:
+        return torch._foreach_mul(gradients, upstream)
+    return [one * upstream[(..., *[None] * (one.ndim - upstream.ndim))] for one in gradients]

@@ -5,11 +5,11 @@ time goes to Python, autograd and views. One call is recorded. Later calls redo 
 that depends on the argument, into the same buffers, so every view stays valid.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +18,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 Function = Callable[[Tensor], tuple[Tensor, Tensor]]
 Step = Callable[[], object]
 _ARITHMETIC = "add", "sub", "mul", "div"
+_INTO_ZEROS: dict[str, Any] = {
+    "diagonal_backward": Tensor.diagonal,
+    "select_backward": Tensor.select,
+}
+_LISTS = list, tuple
+_TAKES_OUT: dict[tuple[Any, ...], bool] = {}
 
 
 class Replayed:
@@ -68,17 +74,27 @@ class _Call:
         name, args, kwargs, out = self.op._opname, self.args, self.kwargs, self.outputs[0]
         if name in _ARITHMETIC and not isinstance(args[1], Tensor) and out.is_floating_point():
             args = args[0], torch.tensor(args[1], dtype=out.dtype, device="cpu"), *args[2:]
-        if self.op._schema.is_mutable:
+        if _traits(self.op).is_mutable:
             return partial(getattr(Tensor if name[-1] == "_" else torch, name), *args, **kwargs)
         if name in ("clone", "_to_copy"):
             return partial(out.copy_, args[0])
-        with suppress(AttributeError, TypeError):
-            getattr(torch, name)(*args, **kwargs, out=torch.empty_like(out))
+        if name in _INTO_ZEROS:
+            return partial(self._placed, _INTO_ZEROS[name](out, *args[2:]))
+        if (key := (self.op, *kwargs, *map(type, args))) not in _TAKES_OUT:
+            _TAKES_OUT[key] = False
+            with suppress(AttributeError, TypeError):
+                getattr(torch, name)(*args, **kwargs, out=torch.empty_like(out))
+                _TAKES_OUT[key] = True
+        if _TAKES_OUT[key]:
             return partial(getattr(torch, name), *args, **kwargs, out=out)
         return self._copied
 
+    def _placed(self, place: Tensor) -> None:
+        self.outputs[0].zero_()
+        place.copy_(self.args[0])
+
     def _copied(self) -> None:
-        results = _tensors(self.op(*self.args, **self.kwargs))
+        results = _tensors([self.op(*self.args, **self.kwargs)])
         for out, result in zip(self.outputs, results, strict=True):
             out.copy_(result)
 
@@ -93,26 +109,41 @@ class _Recorder(TorchDispatchMode):
         return False  # or the first operation would import the compiler, which takes seconds
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **(kwargs := kwargs or {}))
-        outputs = _tensors(result)
-        reads, writes = _storages((args, kwargs)), _storages(outputs)
-        if op is torch.ops.aten.lift_fresh.default:
-            reads = set()
-        changes_values = op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
-        if changes_values or not writes <= reads:
-            if not reads or op._opname.endswith("_like") or op._opname.startswith("new_"):
-                # A constant, which later operations may overwrite.
+        if op is torch.ops.aten._foreach_mul.Tensor:  # singly, each can write to its own buffer
+            with self:
+                return [one * args[1] for one in args[0]]
+        result, traits = op(*args, **(kwargs := kwargs or {})), _traits(op)
+        if traits.keeps_values:
+            return result
+        outputs = _tensors([result])
+        reads, writes = _storages([*args, *kwargs.values()]), _storages(outputs)
+        if traits.is_mutable or traits.is_constant or not writes <= reads:
+            if traits.is_constant or not reads:  # later operations may overwrite it
                 op, args, kwargs, reads = torch.ops.aten.clone.default, [result.clone()], {}, set()
-            args, kwargs, outputs = _aliased((args, kwargs, outputs))
-            self.calls.append(_Call(op, args, kwargs, outputs, reads, writes))
+            kwargs = dict(zip(kwargs, _aliased(kwargs.values()), strict=True))
+            self.calls.append(_Call(op, _aliased(args), kwargs, _aliased(outputs), reads, writes))
         return result
+
+
+class _Traits(NamedTuple):
+    is_mutable: bool
+    is_constant: bool
+    keeps_values: bool
+
+
+@cache
+def _traits(op: Any) -> _Traits:
+    name = op._opname
+    is_constant = name == "lift_fresh" or name.endswith("_like") or name.startswith("new_")
+    keeps_values = (op.is_view and not is_constant) or torch.Tag.inplace_view in op.tags
+    return _Traits(op._schema.is_mutable, is_constant, keeps_values)
 
 
 def _steps(calls: list[_Call], argument: Tensor, results: Any) -> list[Step]:
     """Of the calls that lie between the argument and the results."""
-    varying = _storages(argument)
+    varying = _storages([argument])
     for call in calls:
-        if call.reads & varying or call.op._schema.is_mutable:
+        if call.reads & varying or _traits(call.op).is_mutable:
             varying |= call.writes
     needed, steps = _storages(results), []
     for call in reversed(calls):
@@ -122,21 +153,23 @@ def _steps(calls: list[_Call], argument: Tensor, results: Any) -> list[Step]:
     return steps[::-1]
 
 
-def _aliased(nested: Any) -> Any:
+def _aliased(items: Iterable[Any]) -> list[Any]:
     """Outside autograd, and safe from a later change of shape in place."""
-    if isinstance(nested, dict):
-        return {name: _aliased(one) for name, one in nested.items()}
-    if isinstance(nested, list | tuple):
-        return [_aliased(one) for one in nested]
-    return nested.detach() if isinstance(nested, Tensor) else nested
+    return [
+        one.detach() if isinstance(one, Tensor) else _aliased(one) if type(one) in _LISTS else one
+        for one in items
+    ]
 
 
-def _tensors(nested: Any) -> list[Tensor]:
-    nested = list(nested.values()) if isinstance(nested, dict) else nested
-    if isinstance(nested, list | tuple):
-        return [tensor for one in nested for tensor in _tensors(one)]
-    return [nested] if isinstance(nested, Tensor) else []
+def _tensors(items: Iterable[Any]) -> list[Tensor]:
+    found = []
+    for one in items:
+        if isinstance(one, Tensor):
+            found.append(one)
+        elif isinstance(one, _LISTS):
+            found += _tensors(one)
+    return found
 
 
-def _storages(nested: Any) -> set[int]:
-    return {one.untyped_storage().data_ptr() for one in _tensors(nested)} - {0}
+def _storages(items: Iterable[Any]) -> set[int]:
+    return {one.untyped_storage().data_ptr() for one in _tensors(items)} - {0}

@@ -107,8 +107,8 @@ class StackedPairs(Pairs):
         keep(self, tie_period=flat.row.numpy() // self.n_rows)
         keep(self, totals=np.array([one.total for one in periods]))
 
-    def over_ties(self, each: Tensor) -> Tensor:
-        return each * self.totals
+    def less_over_ties(self, total: Tensor, each: Tensor) -> Tensor:
+        return total - each * self.totals
 
     def mask_(self, tile: Tensor, strip: slice) -> Tensor:
         own = slice(*self.stacked_before[[strip.start, strip.stop]])

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from torchlsm.fast.eager import Eager, Parts, Tally
 from torchlsm.model.block import Block, Part, Predictor, strip_hazard
-from torchlsm.model.families import Differentiated
+from torchlsm.model.families import Bernoulli, Differentiated
 from torchlsm.model.geometries import HeavyTailed, Squared
 from torchlsm.model.tensors import Values, at_ends
 
@@ -23,11 +23,12 @@ from torchlsm.model.tensors import Values, at_ends
 # The floor adds 2e-9 to a pair, well under the rounding of the sum.
 _FLOAT32_FLOOR = -20.0
 _SQUARED = Squared()
+_SMALL_TILE, _LONGEST_PRODUCT = 10_000, 120
 
 
 class Tiles(Eager):
     name = "tiles"
-    skips_value = False
+    skips_value = is_rough = False
 
     def parts(self, eta: Predictor) -> list[Part]:
         depth = 0 if eta.is_built_in else eta.rows.shape[-2]
@@ -41,10 +42,11 @@ class Tiles(Eager):
             with torch.set_grad_enabled(differentiate):
                 return super().with_gradients(eta, parts)
         kernel, pairs = (_HeavyTail if is_heavy else _Quadratic)(eta), eta.pairs
-        value, tally = eta.rows.new_zeros(eta.rows.shape[:-2]), Tally(eta.tensors[4:])
+        values, tally = [], Tally(eta.tensors[4:])
         has_leaves = any(x.requires_grad for k, x in eta.values.items() if k not in kernel.own)
         needs_value = not self.skips_value or eta.family.parameters
-        for strip in eta.strips(kernel.depth):
+        # The last strip has every row, so the others can add to its sums.
+        for strip in reversed(list(eta.strips(kernel.depth))):
             rows, weight = pairs.rows_of(strip), 1 if pairs.weight is None else pairs.weight[strip]
             tile = kernel.tile(rows, strip)
             with torch.set_grad_enabled(has_leaves):  # for pair terms and the family
@@ -54,17 +56,16 @@ class Tiles(Eager):
                 pairs.mask_(tile, strip)
                 if tile.dtype == torch.float32:
                     tile.clamp_(min=_FLOAT32_FLOOR)
-                # Two fifths of the time go to the value.
-                hazards = (eta.hazard(tile) if needs_value else tile[..., :0, :]).sum(-2)
-                part = (hazards if pairs.weight is None else hazards * weight).sum(-1)
-            value += part
-            if differentiate:
-                slope = eta.family.cumulant_derivative(tile, **eta.parameters)
+                hazards, slope = _hazards_and_slopes(eta, tile, needs_value, differentiate)
+                part = hazards.sum((-2, -1)) if pairs.weight is None else hazards.sum(-2) @ weight
+            values.append(part.detach())
+            if slope is not None:
                 kernel.add(rows, strip, slope)
                 if has_leaves:
                     slope = slope if pairs.weight is None else slope * weight
                     upstream = [(extra, slope.sum_to_size(extra.shape)) for extra in extras]
                     tally.add([(part, torch.ones_like(part)), *upstream])
+        value = torch.stack(values).sum(0) if values[1:] else values[0]
         if not differentiate:
             return value, []
         gradients, own = kernel.gradients()
@@ -72,17 +73,37 @@ class Tiles(Eager):
         return value, [*gradients, *(own.get(name, gradient) for name, gradient in others)]
 
 
+def _hazards_and_slopes(
+    eta: Predictor, tile: Tensor, needs_value: Any, differentiate: bool
+) -> tuple[Tensor, Tensor | None]:
+    """A and A′ on a tile, which may be overwritten. The rows of A may have been added up."""
+    with torch.no_grad():
+        slope = eta.family.cumulant_derivative(tile, **eta.parameters) if differentiate else None
+    if not needs_value:
+        return tile[..., :0, :], slope
+    is_large = tile.is_cpu and tile.numel() > _SMALL_TILE
+    if slope is None or not is_large or type(eta.family) is not Bernoulli:
+        return eta.hazard(tile), slope
+    # A CPU's softplus takes five times as long as this: max(η, 0) − log max(p, 1 − p). Those
+    # chances are at least ½, so a run of them multiplies without underflow.
+    total = tile.relu_().sum(-2, keepdim=True)
+    likelier = torch.sub(slope, 0.5, out=tile).abs_().add_(0.5)
+    for run in likelier.split(_LONGEST_PRODUCT, -2):
+        total -= run.prod(-2, keepdim=True).log_()
+    return total, slope
+
+
 @contextmanager
 def gradients_only(blocks: list[Block]) -> Iterator[None]:
-    """Within this, the likelihood of these blocks has the right gradient but any value."""
+    """Within this, the likelihood of these blocks has any value, and a mesh may be rough."""
     tiles = [block.sums for block in blocks if isinstance(block.sums, Tiles)]
     for one in tiles:
-        one.skips_value = True
+        one.skips_value = one.is_rough = True
     try:
         yield
     finally:
         for one in tiles:
-            one.skips_value = False
+            one.skips_value = one.is_rough = False
 
 
 class _Quadratic:
@@ -90,18 +111,22 @@ class _Quadratic:
 
     own: tuple[str, ...] = ()  # the other unknowns whose gradients it finds
     depth = 0
+    by_row: Tensor
 
     def __init__(self, eta: Predictor) -> None:
         self.eta, self.weight, (self.left, self.right) = eta, eta.pairs.weight, eta.factors()
         self.weighted = self.right if self.weight is None else self.right * self.weight
-        self.by_row = torch.zeros_like(self.left)
         self.by_column: list[Tensor] = []
 
     def tile(self, rows: slice, strip: slice) -> Tensor:
         return self.left[..., rows].mT @ self.right[..., strip]
 
     def add(self, rows: slice, strip: slice, slope: Tensor) -> None:
-        self.by_row[..., rows] += self.weighted[..., strip] @ slope.mT
+        by_row = self.weighted[..., strip] @ slope.mT
+        if self.by_column:
+            self.by_row[..., rows].add_(by_row)
+        else:
+            self.by_row = by_row
         self.by_column.append(self.left[..., rows] @ slope)
 
     def gradients(self) -> tuple[list[Tensor], Values]:
@@ -117,7 +142,7 @@ class _Quadratic:
         ], {}
 
     def _joined(self, parts: list[Tensor]) -> Tensor:
-        whole = parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+        whole = parts[0] if len(parts) == 1 else torch.cat(parts[::-1], -1)
         return whole if self.weight is None else whole.mul_(self.weight)
 
 

@@ -59,5 +59,6 @@ class Formulas:
 
     def sum_by_row(self, cells: Tensor, by_outcome: Tensor) -> Tensor:
         """Groups × rows: the sum of ``by_outcome``, members × (one, zero), at each row's cells."""
-        slopes = cells.new_zeros(self.members.shape).put_(self._flat, log_ratio(by_outcome))
+        slopes = cells.new_zeros(self.members.shape)
+        slopes.view(-1).index_copy_(0, self._flat, log_ratio(by_outcome))
         return torch.addmm(self.total(by_outcome[:, 1]).unsqueeze(1), slopes, cells)

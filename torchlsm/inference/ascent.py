@@ -1,9 +1,7 @@
 """Maximising a module's ELBO from a batch of starting values, without changing the module."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +11,7 @@ from torchlsm.inference.coordinates import Layout, Whitening
 from torchlsm.inference.lbfgs import Ascent, maximise
 from torchlsm.inference.plan import replays
 from torchlsm.model.joint import JointModel
-from torchlsm.model.tensors import Values, member
+from torchlsm.model.tensors import Values, member, replaceable_parameters
 
 NOISY_STEPS = 500
 _RATE = 0.15
@@ -60,7 +58,7 @@ def ascend(
             )
         return values
 
-    with _replaceable_parameters(model) as put:
+    with replaceable_parameters(model) as put:
 
         def elbo(values: Values) -> Tensor:
             batch = next(iter(values.values())).shape[:1]
@@ -95,27 +93,6 @@ def trainable(model: nn.Module) -> Values:
 def assign_(model: nn.Module, values: Values) -> None:
     for name, value in values.items():
         model.get_parameter(name).copy_(value)
-
-
-@contextmanager
-def _replaceable_parameters(model: nn.Module) -> Iterator[Callable[[Values], None]]:
-    """Like ``functional_call``, but a replacement lasts through the backward pass, and tied
-    weights are found once and not at each call."""
-    originals: dict[str, Any] = dict(model.named_parameters())
-    slots: dict[int, list[tuple[Any, str]]] = {}
-    for owner in model.modules():
-        for name, parameter in owner._parameters.items():
-            slots.setdefault(id(parameter), []).append((owner._parameters, name))
-
-    def put(values: Values) -> None:
-        for name, value in values.items():
-            for table, own_name in slots[id(originals[name])]:
-                table[own_name] = value
-
-    try:
-        yield put
-    finally:
-        put(originals)
 
 
 @torch.no_grad()

@@ -32,11 +32,10 @@ def calibrate_posterior(
         stage = Stage(density, plan, settings, model.generator(seed), tick)
         points = stage.first_points(quick.belief(), starts)
         drawn = (by_hmc if is_hmc else by_langevin)(stage, points)
-        draws = density.values(drawn.rounds.flatten(0, 1))
         posterior = Posterior(model, plan.method, plan.integrated, divergences=drawn.divergences)
-        posterior.draws = {name: value.contiguous() for name, value in draws.items()}
+        posterior.draws = density.draws(drawn.rounds)
         posterior.n_chains, nodes = drawn.rounds.shape[1], drawn.nodes
         posterior.widening = widenings(posterior.diagnostics, plan.method, drawn.distinct)
-        del drawn, draws  # on a large network, each copy is hundreds of megabytes
+        del drawn, density, stage  # on a large network, each copy is hundreds of megabytes
         complete_(posterior, nodes)
     return posterior

@@ -122,7 +122,7 @@ class _Sampler:
         return _Run(self.chains, jumps, lambda: self.spent - before)
 
     def diagnose(self, run: "_Run") -> pd.DataFrame:
-        draws = self.density.values(run.rounds.flatten(0, 1))
+        draws = self.density.draws(run.rounds)
         return diagnose(self.density.model, draws, len(self.origin), _WITH_MARGIN)
 
     def drawn(self, run: "_Run") -> Drawn:

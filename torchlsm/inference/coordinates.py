@@ -1,6 +1,6 @@
 """What optimisers and samplers move in: named tensors as rows, in units of their spread."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -67,20 +67,56 @@ class Target:
 
 
 @dataclass
+class Basis:
+    """k orthonormal directions: the rows of a block-diagonal matrix, mixed by ``turn`` (k, k).
+
+    On a large network most move one set of nodes along one axis, so the zeros would be most of it.
+    """
+
+    blocks: list[Tensor]
+    turn: Tensor | None = None
+
+    def dense(self) -> Tensor:
+        """(k, size)"""
+        rows = torch.block_diag(*self.blocks) if self.blocks[1:] else self.blocks[0]
+        return rows if self.turn is None else self.turn.mT @ rows
+
+    def project(self, rows: Tensor) -> Tensor:
+        parts = [part @ block.mT for part, block in self.beside(rows)]
+        found = torch.cat(parts, 1) if parts[1:] else parts[0]
+        return found if self.turn is None else found @ self.turn
+
+    def add_(self, rows: Tensor, weights: Tensor) -> Tensor:
+        """To ``rows``, the directions times these weights."""
+        weights = weights if self.turn is None else weights @ self.turn.mT
+        own = weights.split([len(block) for block in self.blocks], 1)
+        for (part, block), weight in zip(self.beside(rows), own, strict=True):
+            part.addmm_(weight, block)
+        return rows
+
+    def beside(self, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each block, after its own columns of ``rows``."""
+        parts = rows.split([block.shape[1] for block in self.blocks], 1)
+        return zip(parts, self.blocks, strict=True)
+
+
+@dataclass
 class Whitening:
-    """x = unit · (u + basis·((stretch − 1)·basisᵀu)), for u standard normal."""
+    """x = unit · u, for u standard normal but stretched along the directions of ``basis``."""
 
     unit: Tensor  # (1, size)
-    basis: Tensor | None = None  # (size, k), orthonormal
+    basis: Basis | None = None
     stretch: Tensor | None = None  # (k,)
 
     def move(self, whitened: Tensor) -> Tensor:
         """A step in u as a step in x."""
-        return self.unit * self._stretched(whitened)
+        if self.basis is None:
+            return self.unit * whitened
+        return self._stretch_(whitened.clone()).mul_(self.unit)
 
     def pull(self, gradient: Tensor) -> Tensor:
         """A gradient in x as a gradient in u."""
-        return self._stretched(self.unit * gradient)
+        return self._stretch_(self.unit * gradient)
 
     def undo(self, step: Tensor) -> Tensor:
         """The inverse of ``move``."""
@@ -91,9 +127,9 @@ class Whitening:
         """Of each coordinate of x."""
         if self.basis is None or self.stretch is None:
             return self.unit.square()
-        return self.unit.square() * (1 + self.basis.square() @ (self.stretch.square() - 1))
+        return self.unit.square() * (1 + (self.stretch.square() - 1) @ self.basis.dense().square())
 
-    def _stretched(self, rows: Tensor) -> Tensor:
+    def _stretch_(self, rows: Tensor) -> Tensor:
         if self.basis is None or self.stretch is None:
             return rows
-        return torch.addmm(rows, (rows @ self.basis) * (self.stretch - 1), self.basis.mT)
+        return self.basis.add_(rows, self.basis.project(rows) * (self.stretch - 1))

@@ -15,6 +15,7 @@ from torchlsm.fast.tiles import gradients_only
 from torchlsm.inference.anchors import Anchors
 from torchlsm.inference.coordinates import Layout, Target
 from torchlsm.inference.plan import choose_sums_, gradient_cost, precise_dtype, replays
+from torchlsm.limits import batch_sizes
 from torchlsm.model.geometries import Radial, Squared
 from torchlsm.model.joint import LOG_PRIOR_SCALE, JointModel
 from torchlsm.model.latents import Latent
@@ -121,6 +122,17 @@ class Density:
 
     def values(self, coordinates: Tensor) -> Values:
         return self._state(self.layout.unpack(coordinates))[0]
+
+    def draws(self, rounds: Tensor) -> Values:
+        """The states of (rounds, chains, size), a few at a time to spare memory."""
+        rows, draws, done = rounds.flatten(0, 1), {}, 0
+        for part in rows.split(batch_sizes(*rows.shape)):
+            for name, value in self.values(part).items():
+                if not done:
+                    draws[name] = value.new_empty(len(rows), *value.shape[1:])
+                draws[name][done : done + len(part)] = value
+            done += len(part)
+        return draws
 
     def prior_scales(self, point: Tensor) -> Tensor:
         """The prior's standard deviation along each coordinate, at one row."""

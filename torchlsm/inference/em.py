@@ -25,6 +25,7 @@ from torchlsm.model.tensors import Values, as_batch, detached, member
 from torchlsm.model.walks import DRIFT, Drift
 
 # A step must earn this share of its first-order gain; less lets a full step bounce to and fro.
+_MOST_MATRICES = 4096  # in one eigh: cuSOLVER is reported to fail on some tens of thousands
 _SUFFICIENT_GAIN = 0.1
 _HALVINGS = 30
 # EM creeps, so a step's gain understates what is left, and the last digits would take too long.
@@ -222,5 +223,6 @@ def _backtrack(
 
 
 def _floored_inverse(matrices: Tensor, floor: Tensor) -> Tensor:
-    values, vectors = torch.linalg.eigh(matrices)
+    parts = map(torch.linalg.eigh, matrices.split(_MOST_MATRICES))
+    values, vectors = (torch.cat(one) for one in zip(*parts, strict=True))
     return (vectors / torch.maximum(values, floor)[..., None, :]) @ vectors.mT

@@ -7,10 +7,12 @@ from torch import Tensor
 
 from torchlsm.inference.alignment import procrustes
 from torchlsm.inference.posterior import Posterior
+from torchlsm.limits import batch_sizes
 from torchlsm.model.quadrature import Quadrature
 from torchlsm.model.walks import DRIFT
 
 _ALTER_DRAWS_KEPT = 100
+_MOST_ALIGNED = 100_000  # egos, which fix a rotation well enough
 _SEGMENTS = 8  # of the chains, whose means tell how many independent draws a node has
 _SAME_MODE = 2.0  # times the lower quartile of the draws' squared distances from the map
 _LEAST_VARIANCE = 1e-9  # aligning very few egos can remove a direction's spread altogether
@@ -23,7 +25,8 @@ def complete_(posterior: Posterior, nodes: Quadrature | None) -> None:
     The map is the mean of the aligned draws in the main mode. The ellipses hold all the draws.
     """
     model, draws = posterior.model, posterior.draws
-    egos, guide = draws["z"], model.belief()["z"].to(draws["z"])
+    stride = 1 + draws["z"].shape[1] // _MOST_ALIGNED
+    egos, guide = draws["z"][:, ::stride], model.belief()["z"][::stride].to(draws["z"])
     symmetries = model.geometry.symmetries(model.like)
     shown = torch.arange(len(egos), device=egos.device) % posterior.n_chains == 0
     centre = egos[0]
@@ -38,16 +41,18 @@ def complete_(posterior: Posterior, nodes: Quadrature | None) -> None:
     if not model.prior.unknowns(1):
         move = -shift[shown].mean(0) @ turn
     rotation, shift = rotation @ turn, shift @ turn + move
-    clouds = {"z": torch.baddbmm(shift, egos, rotation, out=aligned)}
-    state = {name: value[shown].mean(0) for name, value in draws.items() if name not in ("z", "w")}
+    egos, shares = draws["z"], (shown / shown.sum()).to(egos)
+    clouds = {"z": (aligned := torch.baddbmm(shift, egos, rotation))}
+
+    def mean(values: Tensor) -> Tensor:
+        return torch.tensordot(shares.to(values), values, 1)
+
+    state = {name: mean(value) for name, value in draws.items() if name not in ("z", "w")}
     if DRIFT in draws:
         drift = draws[DRIFT] @ rotation[:, None]
-        state[DRIFT], paths = (
-            drift[shown].mean(0),
-            model.paths({"z": aligned, DRIFT: drift.to(model.like)}),
-        )
+        state[DRIFT], paths = mean(drift), model.paths({"z": aligned, DRIFT: drift.to(model.like)})
         paths = paths.to(egos).flatten(1, 2)
-        covariances = _covariances(paths, paths[shown].mean(0), posterior.n_chains)
+        covariances = _covariances(paths, mean(paths), posterior.n_chains)
         posterior.covariances[DRIFT] = covariances.unflatten(0, (-1, egos.shape[1])).to(model.like)
     if "w" in draws:
         clouds["w"] = draws["w"] @ rotation + shift
@@ -56,7 +61,7 @@ def complete_(posterior: Posterior, nodes: Quadrature | None) -> None:
         posterior.alter_draw_numbers = numbers = numbers[numbers % step < posterior.n_chains]
         posterior.alter_draws = {name: draws.pop(name)[numbers] for name in model.per_alter}
     for name, cloud in clouds.items():
-        state[name] = cloud[shown].mean(0)
+        state[name] = mean(cloud)
         covariances = _covariances(cloud, state[name], posterior.n_chains)
         posterior.covariances[name] = covariances.to(model.like)
     # A prior's own unknowns are in the map's frame, which is that of the variational fit.
@@ -76,8 +81,10 @@ def _covariances(draws: Tensor, centre: Tensor, n_chains: int) -> Tensor:
     floor = _LEAST_VARIANCE * torch.eye(dim, dtype=torch.float64, device=centre.device)
     n = np.maximum(np.arange(len(draws) + 1), 2 * dim + 2)
     hotelling = (n * n - 1) * dim / (n * (n - dim)) * fdtri(dim, n - dim, 0.95) / chdtri(dim, 0.05)
-    for own in (draws - centre).transpose(0, 1).split(2**21 // len(draws) + 1):
-        covariances = (own := own.double()).mT @ own / len(draws) + floor
+    runs = batch_sizes(len(centre), 8 * len(draws))
+    for points, middle in zip(draws.split(runs, 1), centre.split(runs), strict=True):
+        own = (points - middle).transpose(0, 1).to(floor, memory_format=torch.contiguous_format)
+        covariances = own.mT @ own / len(draws) + floor
         squared = (own @ covariances.inverse() * own).sum(-1)
         needed = squared.kthvalue(len(draws) * 95 // 100 + 1).values / chdtri(dim, 0.05)
         worth = _effective_draws(own.unflatten(1, (-1, n_chains))).nan_to_num()

@@ -6,6 +6,7 @@ Gaussian at any stable step.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -107,7 +108,7 @@ def _fill_(rounds: Tensor, grid: _Grid, chains: list["Langevin"], stride: int) -
 
 
 def _agree(density: Density, rounds: Tensor) -> bool:
-    draws = density.values(rounds.flatten(0, 1))
+    draws = density.draws(rounds)
     return bool(diagnose(density.model, draws, rounds.shape[1], _WITH_MARGIN)["converged"].all())
 
 
@@ -140,7 +141,7 @@ class Langevin:
         """Measure the whitening here, and take the longest step that is stable under it."""
         self.whitening = whitening = self.measure(self.point, unit, self.mean)
         self.momentum = direction = self._noise()
-        self._swing: Tensor | float = 0.0
+        self._swings: deque[Tensor] = deque(maxlen=3)
         force = self.target.force(self.point)
         for _ in range(_POWER_ITERATIONS):
             direction = direction / (2 * direction.norm())
@@ -160,7 +161,8 @@ class Langevin:
             kick = whitening.pull(force).mul_(self.step).clamp_(-_LARGEST_KICK, _LARGEST_KICK)
             before = self.momentum.add_(kick)
             self.momentum = self._noise().mul_(math.sqrt(1 - kept**2)).add_(before, alpha=kept)
-            self.point = self.point.add(whitening.move(before + self.momentum), alpha=self.step / 2)
+            move = whitening.move(before.add_(self.momentum))
+            self.point = move.mul_(self.step / 2).add_(self.point)
             self._steps += 1
             self.mean.lerp_(self.point, 2 / (self._steps + 2))
             if self._is_unstable():
@@ -174,13 +176,13 @@ class Langevin:
     def _is_unstable(self) -> bool:
         """Along a curved ridge, a direction that was measured as soft can turn stiff. Its momentum
         then flips at every step, unlike that of a chain which is still swinging into place."""
-        basis, before = self.whitening.basis, self._swing
-        self._swing = 0.0 if basis is None else self.momentum @ basis
-        return bool(
-            torch.as_tensor(
-                before * self._swing < -(_LARGEST_SWING**2), device=self.point.device
-            ).any()
-        )
+        if self.whitening.basis is None:
+            return False
+        self._swings.append(self.whitening.basis.project(self.momentum))
+        if len(self._swings) < 3:
+            return False
+        first, second, third = self._swings
+        return bool(torch.maximum(first * second, second * third).min() < -(_LARGEST_SWING**2))
 
     def _noise(self) -> Tensor:
         return torch.empty_like(self.point).normal_(generator=self.generator)

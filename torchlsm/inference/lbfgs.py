@@ -15,6 +15,7 @@ from torchlsm.inference.coordinates import Whitening
 
 _SUFFICIENT_GAIN = 1e-4
 _LARGEST_MOVE = 2.0  # of any one coordinate in a step
+_MEMORY, _VAST = 10, 10**6  # steps; and coordinates past which reading them rivals a gradient
 _PATIENCE = 3  # passes in a row that must promise less than the tolerance
 
 
@@ -34,7 +35,6 @@ def maximise(
     tolerance: float,
     max_passes: int,
     on_pass: Callable[[], object] = lambda: None,
-    memory: int = 10,
 ) -> Ascent:
     """Maximise from each row of ``start``; ``evaluate`` gives values and gradients for rows.
 
@@ -45,7 +45,7 @@ def maximise(
     value, gradient = evaluate(point)
     gradient = whitening.pull(gradient)
     result = Ascent(point.clone(), value.clone(), torch.zeros_like(value, dtype=torch.bool), value)
-    history = _History(point, memory)
+    history = _History(point, _MEMORY if point.shape[1] < _VAST else _MEMORY // 2)
     problem = torch.arange(len(point), device=point.device)
     length, calm = torch.ones_like(point[:, 0]), torch.zeros_like(value)
     trace = [value]
@@ -53,14 +53,14 @@ def maximise(
         direction = history.direction(gradient)
         move = whitening.move(direction)
         slope = (direction * gradient).sum(-1)
-        step = torch.minimum(length, (largest_move / move.abs()).amin(-1))
+        step = torch.minimum(length, move.abs().div_(largest_move).amax(-1).reciprocal_())
         trial = torch.addcmul(point, move, step[:, None])
         trial_value, trial_gradient = evaluate(trial)
         trial_gradient = whitening.pull(trial_gradient)
         change = gradient - trial_gradient
         promised = step * slope
         better = (trial_value - value >= _SUFFICIENT_GAIN * promised) & change.sum(-1).isfinite()
-        history.add(direction * step[:, None], change, better)
+        history.add(direction.mul_(step[:, None]), change, better)
         point = torch.where(better[:, None], trial, point)
         gradient = torch.where(better[:, None], trial_gradient, gradient)
         value = torch.where(better, trial_value, value)
@@ -104,7 +104,7 @@ class _History:
         self.count += 1
         bend = (step * change).sum(-1)
         useful = accepted & (bend > 0)
-        pair = torch.where(useful[:, None, None], torch.stack([step, change], 1), 0.0)
+        pair = torch.stack([step, change], 1).masked_fill_(~useful[:, None, None], 0)
         self.vectors[:, slot::memory] = pair
         products = (pair[:, 1:] @ self.vectors.mT)[:, 0]
         self.products[:, slot] = 0

@@ -6,12 +6,13 @@ from itertools import chain, combinations_with_replacement
 import torch
 from torch import Tensor
 
-from torchlsm.inference.coordinates import Target, Whitening
+from torchlsm.inference.coordinates import Basis, Layout, Target, Whitening
 from torchlsm.inference.density import Density
 
 _STEP = 0.3  # of the finite differences, in rough standard deviations
 _PRIOR_SHARE = 0.5  # less curvature than this share of the prior's is an artefact of a flat ridge
 _MOST_DENSE = 450  # coordinates, past which only the slowest and stiffest directions are learned
+_MOST_JOINED = 20_000  # coordinates, up to which one dense basis is quicker than its blocks
 _LEAST_BENDING = 300  # nodes
 _BENDS = {1: 4, 2: 2, 3: 1}  # the degree of a map's deformations, by its dimension
 _SLOW, _STIFF = 60, 30
@@ -26,15 +27,20 @@ def curved_whitening(
     If ``point`` is a draw, they should follow a ``mean``: along a draw's own noise the curvature is
     far from its average.
     """
-    basis = _orthonormal(_collective_directions(density, point if mean is None else mean) / unit)
+    basis = _collective_basis(density, point if mean is None else mean, unit)
     force, rows = target.force(point), []
-    for part in basis.mT.split(target.batch):
-        rows.append(((force - target.force(point + _STEP * unit * part)) * unit / _STEP) @ basis)
-    curvature = torch.cat(rows).nan_to_num(0, 0, 0).double()
-    bends, axes = torch.linalg.eigh(curvature + curvature.mT)
-    basis = basis @ axes.to(basis)
-    floor = _PRIOR_SHARE * (unit / density.prior_scales(point)).square()[0] @ basis.square()
-    return Whitening(unit, basis, (bends.abs() / 2).to(basis).maximum(floor).rsqrt())
+    identity = torch.eye(sum(map(len, basis.blocks)), dtype=unit.dtype, device=unit.device)
+    for part in identity.split(target.batch):
+        steps = basis.add_(unit.new_zeros(len(part), unit.shape[1]), _STEP * part)
+        rows.append(basis.project((force - target.force(point.addcmul(unit, steps))).mul_(unit)))
+    curvature = torch.cat(rows).nan_to_num(0, 0, 0).double() / _STEP
+    bends, axes = (one.to(unit) for one in torch.linalg.eigh(curvature + curvature.mT))
+    by_prior = basis.beside((unit / density.prior_scales(point)).square_())
+    floor = torch.block_diag(*((block * part) @ block.mT for part, block in by_prior))
+    floor = _PRIOR_SHARE * (floor @ axes * axes).sum(0)
+    basis.turn = axes
+    basis = basis if unit.numel() > _MOST_JOINED else Basis([basis.dense()])
+    return Whitening(unit, basis, (bends.abs() / 2).maximum(floor).rsqrt())
 
 
 def learned_whitening(
@@ -49,9 +55,9 @@ def learned_whitening(
     unit = unit.where(unit.isfinite() & (unit > 0), density.curvature.rsqrt())
     x, g, basis = x / unit, g * unit, None
     if x.shape[1] > _MOST_DENSE:
-        collective = _collective_directions(density, points[-1].mean(0, keepdim=True)) / unit
+        collective = _collective_basis(density, points[-1].mean(0, keepdim=True), unit).dense()
         leading = _leading(x, _SLOW, generator), _leading(g, _STIFF, generator)
-        basis = _orthonormal(torch.cat([collective, *leading]))
+        basis = _orthonormal(torch.cat([collective, *leading])).mT
         x, g = x @ basis, g @ basis
     n, k = x.shape
     ridge = _SHRINKAGE * k / n * torch.eye(k, dtype=torch.float64, device=x.device)
@@ -62,7 +68,7 @@ def learned_whitening(
     half = torch.linalg.solve_triangular(root.mT, vectors * values.abs() ** 0.25, upper=True)
     variances, axes = torch.linalg.eigh(half @ half.mT)
     axes = axes.to(x) if basis is None else basis @ axes.to(x)
-    return Whitening(unit, axes, variances.abs().sqrt().to(x))
+    return Whitening(unit, Basis([axes.mT]), variances.abs().sqrt().to(x))
 
 
 def _leading(rows: Tensor, k: int, generator: torch.Generator) -> Tensor:
@@ -73,37 +79,36 @@ def _leading(rows: Tensor, k: int, generator: torch.Generator) -> Tensor:
     return found.mT
 
 
-def _collective_directions(density: Density, point: Tensor) -> Tensor:
-    """The slow ones, as rows: each coefficient, and shifting, scaling or bending a factor."""
-    coordinates, directions = density.layout.unpack(point[0]), []
-    zero = density.layout.unpack(torch.zeros_like(point[0]))
-    units = density.log_units(coordinates)
+def _collective_basis(density: Density, point: Tensor, unit: Tensor) -> Basis:
+    """The slow directions: each coefficient, and shifting, scaling or bending a factor."""
+    coordinates, own_units = (density.layout.unpack(one[0]) for one in (point, unit))
+    log_units, blocks = density.log_units(coordinates), []
     for name, value in coordinates.items():
-        level = (-units[name]).exp() if name in units else torch.ones_like(value)
+        level = (-log_units[name]).exp() if name in log_units else torch.ones_like(value)
+        own = own_units[name]
         if name in ("z", "w"):
-            axes = torch.eye(value.shape[1], dtype=value.dtype, device=value.device)
             is_loose = len(value) >= _LEAST_BENDING and not density.model.alter_blocks
-            shapes = _polynomials(value / level, _BENDS.get(len(axes), 0) * is_loose)
-            moves = [value, *(axis * level * shape for axis in axes for shape in shapes)]
-        elif name in units:
-            moves = [value, level]
+            shapes = _polynomials(value / level, _BENDS.get(value.shape[1], 0) * is_loose)
+            axes = zip(value.mT, level.mT, own.mT, strict=True)
+            moves = [torch.stack([x, *(one * y for y in shapes)]) / u for x, one, u in axes]
+        elif name in log_units:
+            moves = [Layout({name: value}).pack({name: torch.stack([value, level]) / own})]
         else:
-            axes = torch.eye(value.numel(), dtype=value.dtype, device=value.device)
-            moves = [axis.view(value.shape) for axis in axes]
-        directions += [density.layout.pack(zero | {name: move}) for move in moves]
-    return torch.cat(directions)
+            moves = [torch.eye(value.numel(), dtype=value.dtype, device=value.device)]
+        blocks += map(_orthonormal, moves)
+    return Basis(blocks)
 
 
 def _polynomials(points: Tensor, degree: int) -> list[Tensor]:
-    """Every monomial up to that degree, each (n, 1). A large sparse map bends most easily so."""
-    axes = (points / points.square().mean().sqrt()).clamp(-2.5, 2.5).split(1, 1)
+    """Every monomial up to that degree, each (n,). A large sparse map bends most easily so."""
+    axes = (points / points.square().mean().sqrt()).clamp(-2.5, 2.5).unbind(1)
     powers = (combinations_with_replacement(axes, k) for k in range(degree + 1))
     return [math.prod(factors, start=torch.ones_like(axes[0])) for factors in chain(*powers)]
 
 
 def _orthonormal(directions: Tensor) -> Tensor:
-    """A basis (size, k) of the span of these rows."""
+    """A basis (k, size) of the span of these rows."""
     rows = torch.nn.functional.normalize(directions.nan_to_num(0, 0, 0))
     squares, mixes = torch.linalg.eigh((rows @ rows.mT).double())
     kept = squares > 1e-3
-    return rows.mT @ (mixes[:, kept] * squares[kept].rsqrt()).to(rows)
+    return (mixes[:, kept] * squares[kept].rsqrt()).to(rows).mT @ rows

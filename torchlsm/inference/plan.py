@@ -10,6 +10,7 @@ import torch
 from torchlsm.data.network import EgoNetwork
 from torchlsm.errors import InputError
 from torchlsm.fast import mesh, sampled, shortcuts, stacks
+from torchlsm.fast.bound import FlatBound
 from torchlsm.fast.integral import AlterIntegral, can_integrate, top_degree
 from torchlsm.fast.tiles import Tiles
 from torchlsm.model.block import Block, Sums
@@ -203,6 +204,7 @@ def choose_sums_(model: JointModel, way: str, noisy: bool = True) -> None:
     scale = 3.0 if model.learns_scale else model.options.scale  # sparse networks reach about 3
     for block in model.blocks:
         block.sums = sums_for(block, way, model.options.dim, model.stream, scale, noisy)
+    model.bound_by = JointModel.closed_bound if way == "plain" else FlatBound()
     model.sum_by_(stacks.stacked(model) if model.network.periods else model.blocks)
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torchlsm.distributed import digest, share
+from torchlsm.fast.mesh import Mesh
 from torchlsm.fast.shortcuts import frozen, per_alter_parameters
 from torchlsm.inference.alignment import principal_rotation, procrustes_correlation
 from torchlsm.inference.ascent import Tick, ascend, assign_, key, trainable
@@ -19,16 +20,16 @@ from torchlsm.inference.starts import start_prior_, starting_positions
 from torchlsm.model.families import Poisson
 from torchlsm.model.joint import JointModel
 from torchlsm.model.priors import Gaussian
-from torchlsm.model.tensors import Values, as_batch, detached, member
+from torchlsm.model.tensors import Values, as_batch, detached, joined, member
 from torchlsm.model.walks import DRIFT
 from torchlsm.progress import Progress
 
 # Gains in the ELBO below which a run stops: enough to rank starts, and then to finish one.
 _SEARCH_TOLERANCE = 0.1
 _FINAL_TOLERANCE, _FINAL_TOLERANCE_PER_NODE = 1e-7, 2e-9
-# A large network, or a fit that calibration follows, stops when
-# nodes move by about a hundredth of their spread.
-_LARGE_TOLERANCE, _TOLERANCE_PER_NODE = 2.0, 1e-5
+# A large network, or a fit that calibration follows, stops when nodes move by about a hundredth
+# of their spread. Among very many egos, the few without a firm place would creep on for ever.
+_LARGE_TOLERANCE, _TOLERANCE_PER_NODE, _TOLERANCE_PER_EGO = 2.0, 1e-5, 2e-4
 _NUMBERS_AT_ONCE = 2**20  # parameters in one batch of restarts
 _SQUEEZE = 0.3  # of σ; in a tight prior, groups can still pass through one another
 _SQUEEZED_PASSES = 80
@@ -74,7 +75,8 @@ class Searcher:
         """Leave the best optimum in ``model``. Also returns every start's means, best first."""
         model, nodes = self.model, len(self.model.network.labels)
         plan, working = plan_search(model, method, restarts, from_own_state)
-        coarsest = _TOLERANCE_PER_NODE * nodes * plan.large
+        coarsest = _TOLERANCE_PER_NODE * nodes + _TOLERANCE_PER_EGO * len(model.network.egos)
+        coarsest *= plan.large
         finest = max(_FINAL_TOLERANCE, _FINAL_TOLERANCE_PER_NODE * nodes, coarsest)
         finest = finest if self.is_final else max(finest, _TOLERANCE_PER_NODE * nodes)
         free = trainable(working)
@@ -128,6 +130,8 @@ class Searcher:
         if plan.from_own_state and plan.restarts == 1:
             return working
         rough = frozen(working) if plan.method == "lbfgs" else copy.deepcopy(working)
+        if plan.large and plan.method == "lbfgs":
+            _roughen_(rough)
         adapts = rough.prior.unknowns(1) or (rough.learns_scale and not plan.large)
         if adapts and not plan.from_own_state:
             rough.use_prior_(Gaussian(0.0, rough.options.scale**2))
@@ -147,10 +151,12 @@ class Searcher:
         runs = []
         with self.progress.stage("Searching") as tick:
             for first in range(0, len(numbers), at_once):
-                starts = _starts(rough, plan, searched, self.seed, numbers[first : first + at_once])
+                own_numbers = numbers[first : first + at_once]
+                starts = _starts(rough, plan, searched, self.seed, own_numbers)
                 if plan.large and plan.method == "lbfgs" and not plan.from_own_state:
                     slack = max(_LARGE_TOLERANCE / 4, coarsest)
-                    starts = _anneal(rough, starts, slack, self.max_passes, tick)
+                    each = (member(starts, slice(k, k + 1)) for k in range(len(own_numbers)))
+                    starts = joined([_anneal(rough, x, slack, self.max_passes, tick) for x in each])
                 found, ascent = climb(plan.method, rough, starts, tolerance, self.max_passes, tick)
                 for k, trace in enumerate(ascent.trace.cpu().double().T):
                     state = {name: value[k].cpu() for name, value in found.items()}
@@ -181,17 +187,27 @@ def _anneal(model: JointModel, starts: Values, tolerance: float, passes: int, ti
     for block in twin.blocks:
         block.family = Poisson()
     choose_sums_(twin, "auto")
-    if all(block.sums.name != "mesh" for block in twin.blocks):
+    if not _roughen_(twin):
         return starts
     prior = twin.prior
     twin.use_prior_(Gaussian(0.0, (_SQUEEZE * model.options.scale) ** 2))
-    squeezed = ascend(twin, starts, 10 * tolerance, min(_SQUEEZED_PASSES, passes), tick)[0]
+    # Activity would take over all that a squeezed map cannot explain, and be slow to give it back.
+    moving = {name: start for name, start in starts.items() if "activity" not in name}
+    squeezed = starts | ascend(twin, moving, 10 * tolerance, min(_SQUEEZED_PASSES, passes), tick)[0]
     # A sparse map shrinks almost to a point there, where its gradient is too small to free it.
     for name in (name for name in map(key, "zw") if name in starts and starts[name].numel()):
         size = squeezed[name].square().mean((-2, -1), keepdim=True).sqrt()
         squeezed[name] = squeezed[name] * (starts[name].std() / size.clamp(min=1e-20))
     twin.use_prior_(prior)
     return ascend(twin, squeezed, tolerance, passes, tick)[0]
+
+
+def _roughen_(model: JointModel) -> bool:
+    """Returns whether it has a mesh."""
+    meshes = [block.sums for block in model.blocks if isinstance(block.sums, Mesh)]
+    for mesh in meshes:
+        mesh.is_rough = True
+    return bool(meshes)
 
 
 @torch.no_grad()

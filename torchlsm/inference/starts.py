@@ -1,6 +1,6 @@
 """Starting values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from scipy import sparse, special
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
+from torchlsm.data.network import EgoNetwork
 from torchlsm.model.block import Block
 from torchlsm.model.joint import JointModel
 from torchlsm.model.tensors import means
@@ -72,38 +73,44 @@ def starting_positions(
     alter_degree = contacts.sum(axis=1)[:, None]
     # An alter sits at the mean of its egos, drawn in a little by its prior.
     pull = 1 / (alter_degree + 0.5 / scale**2)
-    maps, walk = [], None
-    for number in numbers:
-        rng = np.random.default_rng([seed, number])
-        egos, rounds = rng.standard_normal((n, dim)), _SMOOTHING[number % len(_SMOOTHING)]
-        if use_ties and n > dim + 1:
-            sizes = 1 if groups is None else groups.size[:, None]
-            # Only shared alters say anything about which egos are close.
-            walk = walk or _Walk(network.Y, contacts, pull * sizes * (alter_degree > 1))
-            egos = walk.smoothed(egos, rounds) if number else walk.spectral(egos)
-        maps.append(scale * _narrowing(model) * egos)
-    return np.stack(maps), np.stack([pull * (contacts @ egos) for egos in maps])
+    rngs = (np.random.default_rng([seed, number]) for number in numbers)
+    egos = np.stack([rng.standard_normal((n, dim)) for rng in rngs])
+    if use_ties and n > dim + 1:
+        sizes = 1 if groups is None else groups.size[:, None]
+        # Only shared alters say anything about which egos are close.
+        walk = _Walk(network, contacts, pull * sizes * (alter_degree > 1))
+        rounds = np.array([number and _SMOOTHING[number % len(_SMOOTHING)] for number in numbers])
+        for own in np.unique(rounds):
+            noise = egos[rounds == own]
+            egos[rounds == own] = walk.smoothed(noise, own) if own else walk.spectral(noise[0])
+    egos *= scale * _narrowing(model)
+    return egos, np.stack([pull * (contacts @ one) for one in egos])
 
 
 class _Walk:
     """Steps between egos, along their own ties or through an alter."""
 
-    def __init__(
-        self, ties: sparse.csr_array, contacts: sparse.csr_array, weight: np.ndarray
-    ) -> None:
-        ties = (ties + ties.T).sign().astype(float)
-        back = contacts.T
-        staying = back @ weight
-        self.neighbours: Callable[[np.ndarray], np.ndarray] = lambda points: (
-            ties @ points + back @ (weight * (contacts @ points)) - staying * points
-        )
-        self.degree = self.neighbours(np.ones_like(staying)).clip(0)
+    def __init__(self, network: EgoNetwork, contacts: sparse.csr_array, weight: np.ndarray) -> None:
+        ties = network.Y + network.Y.T if network.directed else network.Y
+        self.ties, self.through = ties.sign().astype(float), None
+        if contacts.nnz:
+            self.through = contacts, sparse.csr_array(contacts.multiply(weight).T)
+            self.staying = contacts.T @ weight
+        self.degree = self.neighbours(np.ones((ties.shape[0], 1))).clip(0)
         # Regularising keeps the leading vectors from settling on small dangling groups.
         self.damping = self.degree + self.degree.mean() / 4 + 1e-9
 
+    def neighbours(self, points: np.ndarray) -> np.ndarray:
+        total = self.ties @ points
+        if self.through:
+            total += self.through[1] @ (self.through[0] @ points) - self.staying * points
+        return total
+
     def smoothed(self, points: np.ndarray, rounds: int) -> np.ndarray:
+        """Several maps (R, N, D) at once."""
         for _ in range(rounds):
-            points = _whitened(self.neighbours(points) / self.damping + points / 2)
+            around = self.neighbours(np.hstack([*points])) / self.damping
+            points = _whitened(np.stack(np.hsplit(around, len(points))) + points / 2)
         return points.clip(-3, 3)
 
     def spectral(self, noise: np.ndarray) -> np.ndarray:
@@ -127,7 +134,7 @@ class _Walk:
 
 
 def _whitened(points: np.ndarray) -> np.ndarray:
-    return np.linalg.qr(points - points.mean(axis=0)).Q * np.sqrt(len(points))
+    return np.linalg.qr(points - points.mean(-2, keepdims=True)).Q * np.sqrt(points.shape[-2])
 
 
 def _as_gaussian(points: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -259,12 +259,13 @@ class Block:
     def log_likelihood(self, values: Values) -> Tensor:
         """Σ log p(y | η) at a state. For a Gaussian belief, the bound Σ y·E[η] − A(log E exp η)."""
         values = self.seen(values)
-        pairs, family, eta = self.pairs, self.family, self._predictor(values)
-        if (covariance := self._covariance(values)) is None:
+        pairs, family, covariance = self.pairs, self.family, self._covariance(values)
+        eta = self._predictor(values, covariance)
+        if covariance is None:
             total = self.sums.over_ties(eta)
         elif type(self.geometry) is Squared:
             total = self.sums.over_ties(self._predictor(means(values)))
-            total = total - pairs.over_ties(trace(covariance))
+            total = pairs.less_over_ties(total, trace(covariance))
         else:  # a convex profile is at least its value at the mean squared distance
             total = self.sums.over_ties(self._predictor(means(values)).farther(trace(covariance)))
         if family.log_base:
@@ -277,23 +278,24 @@ class Block:
         return total if pairs.times == 1 else pairs.times * total
 
     def predictor(self, values: Values) -> Predictor:
-        return self._predictor(self.seen(values))
+        values = self.seen(values)
+        return self._predictor(values, self._covariance(values))
 
     def afresh(self) -> "Block":
         """As it is for pairs that have had no tie."""
         return replace(self, terms=[term for term in self.terms if not term.follows_ties])
 
-    def _predictor(self, values: Values) -> Predictor:
+    def _predictor(self, values: Values, covariance: Tensor | None = None) -> Predictor:
         pairs, geometry = self.pairs, self.geometry
         rows, columns = values["z"].mT, values[pairs.partner].mT
-        terms = [term for term in self.terms if term.has_pair_part("z.covariance" in values)]
+        terms = [term for term in self.terms if term.has_pair_part(covariance is not None)]
         ends = [term.at_ends(values) for term in self.terms]
         row_offset, column_offset = (_total([end[side] for end in ends], rows) for side in (0, 1))
         names = list(self.family.parameters)
         names += [name for term in terms for name in term.unknown_names or ()]
         if type(geometry) not in (*QUADRATIC, *BOUNDED):
             names.append(slope_name(pairs))
-        elif (stretch := self.stretch(values)) is not None:
+        elif (stretch := self._stretch(values, covariance)) is not None:
             rows, row_offset = stretch[0] @ rows, row_offset + stretch[1][..., None]
             columns = rows if pairs.within else stretch[0] @ columns
         used = {name: values[name] for name in names if name in values} | self._unknowns(values)
@@ -310,20 +312,20 @@ class Block:
     def stretch(self, values: Values) -> tuple[Tensor, Tensor] | None:
         """Most built-in geometries take in a slope, and a shared covariance, as a linear map of
         the points and a shift of η. ``values`` are as it has ``seen`` them."""
-        covariance, log_slope = self._covariance(values), values.get(slope_name(self.pairs))
-        geometry: Any = self.geometry
-        if log_slope is None:
-            return (
-                None
-                if covariance is None
-                else geometry.blurred(covariance, **self._unknowns(values))
-            )
-        root = (log_slope / 2).exp()[..., None, None]
-        if covariance is None:
-            identity = torch.diag_embed(torch.ones_like(values["z"][..., 0, :]))
-            return root * identity, torch.zeros_like(log_slope)
-        whitening, shift = geometry.blurred(covariance, **self._unknowns(values))
-        return root * whitening, shift
+        return self._stretch(values, self._covariance(values))
+
+    def _stretch(self, values: Values, covariance: Tensor | None) -> tuple[Tensor, Tensor] | None:
+        log_slope, geometry = values.get(slope_name(self.pairs)), cast(Any, self.geometry)
+        if covariance is not None:
+            whitening, shift = geometry.blurred(covariance, **self._unknowns(values))
+        elif log_slope is not None:
+            whitening = torch.diag_embed(torch.ones_like(values["z"][..., 0, :]))
+            shift = torch.zeros_like(log_slope)
+        else:
+            return None
+        if log_slope is not None:
+            whitening = (log_slope / 2).exp()[..., None, None] * whitening
+        return whitening, shift
 
     @property
     def has_user_terms(self) -> bool:

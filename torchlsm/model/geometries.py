@@ -2,12 +2,14 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchlsm.errors import InputError
 from torchlsm.model.priors import Gaussian, Prior, SkewNormal
+from torchlsm.model.tensors import keep
 
 _APEX = 1e-12  # rounds the cone of a distance at zero, where it has no gradient
 # The heavy tail's bound: its rule over rates, the distances at which it is checked, and how sharp
@@ -97,6 +99,12 @@ class HeavyTailed(Radial):
     """−ν·log(1 + |u − v|²/ν): odds fall as a power of distance. Squared is its limit ν → ∞."""
 
     unknowns: ClassVar = {"log_tail": (1.0, 1.5)}
+    steps: Tensor
+    squared_radii: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        keep(self, steps=np.linspace(0, 1, _RATES), squared_radii=np.square(_RADII))
 
     def prior(self, name: str) -> Prior:
         """ν stays above about ¾. Towards 0 the map drops out, which traps a variational fit."""
@@ -112,12 +120,12 @@ class HeavyTailed(Radial):
         the squared distance's closed form. The gap is convex in d's squares along the axes of the
         covariance, so c is its largest value along those.
         """
-        like, tail = covariance.new_ones(()), log_tail.exp()[..., None]
-        spreads = 2 * torch.linalg.eigvalsh(covariance.nan_to_num(1, 1, 1))[..., None]
+        tail = log_tail.exp()[..., None]
+        spreads = 2 * _eigenvalues(covariance.nan_to_num(1, 1, 1))[..., None]
         # An even rule in log λ, over all but about exp(−12) of the mass on either side.
         reach = (24 / tail).sqrt()
         low, high = -reach - (12 / tail).clamp(max=12), (1 + reach + reach**2 / 2).log()
-        log_rate = low + (high - low) * torch.linspace(0, 1, _RATES, device=like.device).to(like)
+        log_rate = low + (high - low) * self.steps
         rate = log_rate.exp()
         log_weight = tail * (log_rate - rate)
         # The lowest node takes the geometric series of those below it, which a small ν needs.
@@ -125,7 +133,7 @@ class HeavyTailed(Radial):
         log_weight = (log_weight - F.pad(below.log(), (0, _RATES - 1))).log_softmax(-1)
         widened = 1 + spreads * rate[..., None, :]  # (..., axes, rates)
         log_weight = log_weight - widened.log().sum(-2) / 2
-        squares = like.new_tensor(_RADII).square() * (1 + spreads)  # (..., axes, radii)
+        squares = self.squared_radii * (1 + spreads)  # (..., axes, radii)
         decay = squares[..., None] * (rate[..., None, :] / widened)[..., None, :]
         exact = (log_weight[..., None, None, :] - decay).logsumexp(-1)
         gaps = exact - self.profile(squares / (1 + spreads), log_tail[..., None, None])
@@ -155,10 +163,22 @@ def factors(
     """Two matrices whose product is a + b plus a quadratic ``form``, for points (..., D, n)."""
     own_u = torch.add(a, u.square().sum(-2, keepdim=True), alpha=-form[1])
     own_v = torch.add(b, v.square().sum(-2, keepdim=True), alpha=-form[1])
+    one = u.new_ones(())
     return (
-        torch.cat([form[0] * u, torch.ones_like(own_u), own_u], -2),
-        torch.cat([v, own_v, torch.ones_like(own_v)], -2),
+        torch.cat([form[0] * u, one.expand_as(own_u), own_u], -2),
+        torch.cat([v, own_v, one.expand_as(own_v)], -2),
     )
+
+
+def _eigenvalues(matrices: Tensor) -> Tensor:
+    """By formula where there is one, since ``eigvalsh`` waits for the device."""
+    diagonal = matrices.diagonal(0, -2, -1)
+    if matrices.shape[-1] != 2:
+        return diagonal if matrices.shape[-1] == 1 else torch.linalg.eigvalsh(matrices)
+    middle = diagonal.mean(-1)
+    squares = (diagonal[..., 0] - middle).square() + matrices[..., 0, 1] * matrices[..., 1, 0]
+    half_gap = (squares + _APEX * middle.square()).sqrt()
+    return torch.stack([middle - half_gap, middle + half_gap], -1)
 
 
 def _whitening(covariance: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The model: its unknowns, their joint density with the data, and the bound on its evidence."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, Self, cast
 
@@ -85,6 +85,7 @@ class JointModel(nn.Module):
         self.paths = Paths(network.windows.tapped if self.drifts else None)
         self.layer_slopes = LayerSlopes(assembly.ties_by_layer(builder))
         self.blocks = list(assembly.blocks_of(builder, families, self.geometry, self.layer_slopes))
+        self.bound_by: Callable[[JointModel, float], Tensor] = JointModel.closed_bound
         self.sum_by_(self.blocks)
 
     @full_precision
@@ -124,14 +125,13 @@ class JointModel(nn.Module):
         KL divergence, as in a β-VAE; below 1 the result is no bound.
         """
         check_whole("draws", draws, 1)
-        belief = self.moments()
-        factors = self.factors.values()
-        entropy = torch.stack([one.entropy(belief) for one in factors]).sum(0)
-        entropy = entropy + sum(one.entropy_constant for one in factors)
         if self.has_closed_form:
-            minus_kl = entropy + self.log_prior(belief)
-            return torch.add(self.log_likelihood(belief), minus_kl, alpha=kl_weight)
-        generator, total = self.stream.generator(self.like.device), kl_weight * entropy
+            return self.bound_by(self, kl_weight)
+        belief = self.moments()
+        generator, total = (
+            self.stream.generator(self.like.device),
+            kl_weight * self._entropy(belief),
+        )
 
         def noise(name: str) -> Tensor:  # the same for a whole batch, so that restarts compare
             return torch.empty_like(self.latents[name].information).normal_(generator=generator)
@@ -147,6 +147,12 @@ class JointModel(nn.Module):
             total = total + (likelihood + kl_weight * prior) / draws
         return total
 
+    def closed_bound(self, kl_weight: float) -> Tensor:
+        """The paper's Jensen bound, by plain autograd. ``bound_by`` may be a fast path for it."""
+        belief = self.moments()
+        minus_kl = self._entropy(belief) + self.log_prior(belief)
+        return torch.add(self.log_likelihood(belief), minus_kl, alpha=kl_weight)
+
     def forward(self) -> Tensor:
         """The ELBO."""
         return self.elbo()
@@ -159,12 +165,16 @@ class JointModel(nn.Module):
         for latent in self.latents.values():
             belief |= latent.moments()
         if self.learns_scale and LOG_PRIOR_SCALE not in belief:
-            network, (z, w) = self.network, (self.z, self.w)
-            degree = 2 * (network.n_ego_ties + network.n_alter_ties) / len(network.labels)
-            variance = (z.squares(belief) + w.squares(belief)) / (z.size + w.size)
-            least = _LEAST_OPENING / max(degree, _LEAST_OPENING)
-            belief[LOG_PRIOR_SCALE] = variance.clamp(min=least).log() / 2
+            squares = self.z.squares(belief) + self.w.squares(belief)
+            belief[LOG_PRIOR_SCALE] = self.best_prior_variance(squares).log() / 2
         return belief
+
+    def best_prior_variance(self, squares: Tensor) -> Tensor:
+        """σ², given the expected sum of the squares of all coordinates."""
+        network = self.network
+        degree = 2 * (network.n_ego_ties + network.n_alter_ties) / len(network.labels)
+        least = _LEAST_OPENING / max(degree, _LEAST_OPENING)
+        return (squares / (self.z.size + self.w.size)).clamp(min=least)
 
     @torch.no_grad()
     def belief(self) -> Values:
@@ -341,6 +351,11 @@ class JointModel(nn.Module):
     @property
     def redefines_bound_alone(self) -> bool:
         return not (self.is_stock or self.redefines_density)
+
+    def _entropy(self, belief: Values) -> Tensor:
+        factors = self.factors.values()
+        entropy = torch.stack([one.entropy(belief) for one in factors]).sum(0)
+        return entropy + sum(one.entropy_constant for one in factors)
 
     def _redefines(self, *methods: str) -> bool:
         return any(getattr(type(self), name) is not getattr(JointModel, name) for name in methods)

@@ -15,6 +15,7 @@ from torchlsm.model.tensors import Index, keep
 INTERCEPTS = {EGO_BLOCK: "alpha", "alter": "beta", "outgoing": "beta", "incoming": "beta_in"}
 ABSENT = -1e4  # the offset of an unobserved pair; finite, so that it can be multiplied by zero
 _MOST_DENSE = 20_000  # cells, up to which a dense product is the quicker
+_LONGEST_BAG = 4096
 
 
 class SparseRows(nn.Module):
@@ -23,23 +24,45 @@ class SparseRows(nn.Module):
     start: Tensor
     index: Tensor
     value: Tensor
+    first_piece: Tensor | None  # of each row, if some are cut into several
     total: Tensor  # row sums
+    whole: Tensor  # their sum, as (1,)
     dense: Tensor | None
 
     def __init__(self, matrix: sparse.sparray) -> None:
         super().__init__()
         rows = sparse.csr_array(matrix, dtype=np.float64)
-        keep(self, start=rows.indptr[:-1], index=rows.indices, value=rows.data, total=rows.sum(1))
+        # CUDA walks each bag in one thread, so an ego's million ties must not be one bag.
+        pieces = np.maximum(-(-np.diff(rows.indptr) // _LONGEST_BAG), 1)
+        first = pieces.cumsum() - pieces
+        within = np.arange(pieces.sum()) - first.repeat(pieces)
+        start = rows.indptr[:-1].repeat(pieces) + _LONGEST_BAG * within
+        keep(self, start=start, index=rows.indices, first_piece=first if within.any() else None)
+        if max(rows.nnz, *rows.shape) < 2**31:  # the product is bound by memory
+            self.start, self.index = self.start.int(), self.index.int()
+        keep(self, value=rows.data, total=rows.sum(1), whole=rows.data.sum(keepdims=True))
         keep(self, dense=rows.T.toarray() if math.prod(rows.shape) <= _MOST_DENSE else None)
 
     def forward(self, vectors: Tensor) -> Tensor:
         if self.dense is not None:
             return vectors @ self.dense
-        table = vectors.reshape(-1, vectors.shape[-1]).T.contiguous()
+        rows = vectors.reshape(-1, vectors.shape[-1])
+        table = rows.T if (is_by_node := rows.T.is_contiguous()) else _transposed(rows, 0)
         product = F.embedding_bag(
             self.index, table, self.start, mode="sum", per_sample_weights=self.value
         )
-        return product.T.reshape(*vectors.shape[:-1], -1)
+        if self.first_piece is not None:
+            every = torch.arange(len(product), device=product.device)
+            product = F.embedding_bag(every, product, self.first_piece, mode="sum")
+        product = product.T if is_by_node else _transposed(product, 1)  # laid out as it came
+        return product.reshape(*vectors.shape[:-1], -1)
+
+
+def _transposed(matrix: Tensor, short_axis: int) -> Tensor:
+    """Contiguous. For a few long vectors, stacking is three times as fast as a copy."""
+    if matrix.shape[short_axis] > 4:
+        return matrix.T.contiguous()
+    return torch.stack(matrix.unbind(short_axis), 1 - short_axis)
 
 
 class SparseTable(nn.Module):
@@ -150,16 +173,19 @@ class Pairs(nn.Module):
         distinct, which = np.unique(count, return_inverse=True)
         keep(self, distinct_count=distinct[None], distinct_weight=np.bincount(which, own) * 1.0)
         weighted = sparse.coo_array((count * own, listed.coords), listed.shape)
-        self.by_row, self.by_column = SparseRows(weighted), SparseRows(weighted.T)
-        self.total = float(weighted.sum())
+        if self.symmetric:  # half of each tie goes each way, and one matrix serves both ends
+            self.by_row = self.by_column = SparseRows(counts / 2)
+        else:
+            self.by_row, self.by_column = SparseRows(weighted), SparseRows(weighted.T)
+        self.total = float(weighted.data.sum())
         # What informs about a node: every event, or with overdispersion every distinct tie.
         informing = counts.sign() if family.parameters else counts
         self.row_degree, self.column_degree = informing @ weights, informing.sum(axis=0)
         self.events = times * self.row_degree.sum() / (1 + self.symmetric)
 
-    def over_ties(self, each: Tensor) -> Tensor:
-        """Σ y·``each``, for a number that all pairs share."""
-        return each * self.total
+    def less_over_ties(self, total: Tensor, each: Tensor) -> Tensor:
+        """``total`` − Σ y·``each``, for a number that all pairs share."""
+        return torch.add(total, each, alpha=-self.total)
 
     def rows_of(self, strip: slice) -> slice:
         """The rows that have a pair in a strip of columns."""

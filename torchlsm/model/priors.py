@@ -99,7 +99,7 @@ class LogScale(Prior):
 
     def __init__(self, k: int = 2) -> None:
         super().__init__()
-        self.k = k
+        self.k, self.constant = k, (1 - 1 / k) * math.log(k) - math.lgamma(1 / k)
 
     def forward(self) -> distributions.Distribution:
         steps = [distributions.ExpTransform().inv, distributions.AffineTransform(0, 1 / self.k)]
@@ -107,9 +107,7 @@ class LogScale(Prior):
         return distributions.TransformedDistribution(power, steps)
 
     def log_density(self, points: Tensor, values: Values, variance: Tensor | None = None) -> Tensor:
-        k = self.k
-        constant = (1 - 1 / k) * math.log(k) - math.lgamma(1 / k)
-        return torch.add(points, (k * points).exp(), alpha=-1 / k).sum(-1) + constant
+        return torch.add(points, (self.k * points).exp(), alpha=-1 / self.k).sum(-1) + self.constant
 
 
 class SkewNormal(Prior):

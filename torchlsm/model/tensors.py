@@ -5,7 +5,9 @@ means that also has ``NAME.variance``, or ``NAME.covariance`` where all nodes sh
 block, points are (..., D, n): with the long axis last, elementwise work vectorises.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -100,3 +102,24 @@ def keep(module: nn.Module, **arrays: np.ndarray | None) -> None:
             dtype = np.int64 if array.dtype.kind in "iu" else np.float64
             tensor = torch.from_numpy(np.array(array, dtype, order="C"))
         module.register_buffer(name, tensor, persistent=False)
+
+
+@contextmanager
+def replaceable_parameters(model: nn.Module) -> Iterator[Callable[[Values], None]]:
+    """Like ``functional_call``, but a replacement lasts through the backward pass, and tied
+    weights are found once and not at each call."""
+    originals: dict[str, Any] = dict(model.named_parameters())
+    slots: dict[int, list[tuple[Any, str]]] = {}
+    for owner in model.modules():
+        for name, parameter in owner._parameters.items():
+            slots.setdefault(id(parameter), []).append((owner._parameters, name))
+
+    def put(values: Values) -> None:
+        for name, value in values.items():
+            for table, own_name in slots[id(originals[name])]:
+                table[own_name] = value
+
+    try:
+        yield put
+    finally:
+        put(originals)
