@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import torchlsm as lsm
-from torchlsm.config import read_config
+from torchlsm.cli.config import read_config
 
 ROOT = Path(__file__).parents[1]
 FOR_BOTH = ("positions", "link_probabilities", "goodness_of_fit", "trace")

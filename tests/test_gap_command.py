@@ -6,10 +6,10 @@ import pytest
 
 import torchlsm as lsm
 from tests.test_gap import as_network, quick, two_kinds
+from torchlsm.cli.segmenting import OUTPUT_NAMES, segment_files
 from torchlsm.plots.canvas import as_png
 from torchlsm.plots.segments import segment_positions, segment_rules
 from torchlsm.report.folder import PSEUDONYMISED, updating
-from torchlsm.segments_command import OUTPUT_NAMES, segment_files
 
 FILES = set(OUTPUT_NAMES) - {PSEUDONYMISED}
 QUICK = {"clusters": 2, "restarts": 1}

@@ -1,5 +1,7 @@
 import ast
 import graphlib
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -39,3 +41,15 @@ def test_the_definition_needs_no_fast_path_and_no_inference(part, allowed):
         *(own for name, own in imports().items() if name.startswith(f"torchlsm.{part}."))
     )
     assert {name.split(".")[1] for name in used} <= allowed | {"errors", "limits"}
+
+
+def test_a_fit_needs_no_reader_and_no_plot():
+    program = """
+import sys
+sys.modules.update(dict.fromkeys("pyarrow sklearn plotly matplotlib networkx pyro typer".split()))
+import torchlsm as lsm
+lsm.fit(lsm.simulate(6, 40)[0], calibrate=False, restarts=1).key_players()
+print(*[name for name in sys.modules if ".readers" in name and "torchlsm" in name])
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.strip()) == (0, ""), done.stderr

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import torchlsm as lsm
+from torchlsm.cli.pseudonyms import Pseudonyms
 from torchlsm.data.periods import evident_order
 from torchlsm.data.slices import entries_of
-from torchlsm.pseudonyms import Pseudonyms
 
 EGOS = ["e0", "e1", "e2", "e3"]
 

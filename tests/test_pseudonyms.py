@@ -8,7 +8,7 @@ from scipy.stats import spearmanr
 
 import torchlsm as lsm
 from tests.networks import random_network
-from torchlsm.pseudonyms import Pseudonyms
+from torchlsm.cli.pseudonyms import Pseudonyms
 
 
 def test_ties_and_hidden_pairs_follow_their_nodes(tmp_path):

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from tests.test_read_edges import ties
 from torchlsm import InputError, cli, read_edges, read_matrix
-from torchlsm.flags import as_flags
+from torchlsm.cli.flags import as_flags
 
 ODD_FILES = Path(__file__).parent / "odd_files"
 A, B, C = "9000000001", "9000000002", "9000000003"

@@ -9,9 +9,9 @@ import pytest
 
 from tests.test_read_edges import ties
 from torchlsm import InputError, read_edges, read_matrix
+from torchlsm.cli.flags import as_flags
 from torchlsm.data.node_table import read_node_table
 from torchlsm.data.readers import limits
-from torchlsm.flags import as_flags
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 
 from tests.test_read_edges import ties
 from torchlsm import InputError, read_edges
-from torchlsm.pseudonyms import Pseudonyms
+from torchlsm.cli.pseudonyms import Pseudonyms
 
 MOMENT = "2024-03-13T14:05:00"
 

@@ -1,7 +1,7 @@
 """The latent space model as a PyTorch module."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor, nn
 
@@ -101,6 +101,13 @@ class LatentSpaceModel(JointModel):
             raise InputError("Only a model with an encoder can embed nodes from their features.")
         mean, variance = self.encoder.embed(features)
         return mean, self.z.variance[:1].expand_as(mean) if variance is None else variance
+
+    def _apply(self, move: Any, recurse: bool = True) -> Self:
+        before = self.like.device.type
+        super()._apply(move, recurse)
+        if self.options.pairs == "auto" and self.like.device.type != before:
+            choose_sums_(self, "auto")  # the cheapest way depends on the device
+        return self
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         upgrade_state_dict_(state, prefix)

@@ -9,13 +9,12 @@ import torch
 
 from torchlsm.analysis.answers import Answers
 from torchlsm.archive import damaged, read_archive
+from torchlsm.data.labels import position_table
 from torchlsm.data.network import EgoNetwork
-from torchlsm.data.readers.edges import read_edges
-from torchlsm.data.tables import position_table
 from torchlsm.devices import check_device
 from torchlsm.errors import InputError
 from torchlsm.inference.placement import place_alters
-from torchlsm.migration import upgrade_fit
+from torchlsm.migration import complete_posterior_, upgrade_fit
 from torchlsm.model.precision import full_precision
 from torchlsm.storage import KIND, save_fit, unpack_fit
 
@@ -31,6 +30,8 @@ class Fit(Answers):
         ``read_edges`` reads, with ``reading`` as its options. Nothing is refitted.
         """
         if not isinstance(ties, EgoNetwork):
+            from torchlsm.data.readers.edges import read_edges  # the model needs no reader
+
             ties = read_edges(ties, self.network.egos, directed=self.network.directed, **reading)
         centres, covariances = self._framed(*place_alters(self.posterior, ties))
         spreads = position_table(np.sqrt(covariances.diagonal(0, 1, 2)), ties.alters)
@@ -67,8 +68,11 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", **own
             from torchlsm.gap.module import MindTheGap  # slow to import, and seldom needed
 
             return MindTheGap.from_archive(content, device)
-        content = upgrade_fit(content) if version == 1 else content
-        return Fit(*unpack_fit(content, path, device, own))
+        if version > 1:
+            return Fit(*unpack_fit(content, path, device, own))
+        fit = Fit(*unpack_fit(upgrade_fit(content), path, device, own))
+        complete_posterior_(fit.posterior)
+        return fit
     except InputError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError) as error:

@@ -19,7 +19,6 @@ from torchlsm.errors import InputError
 from torchlsm.inference.plan import Plan
 from torchlsm.inference.posterior import Posterior
 from torchlsm.inference.search import Search
-from torchlsm.migration import complete_posterior_
 from torchlsm.model.contacts import AlterCount, SharedAlters
 from torchlsm.model.covariates import Homophily, NodeCovariate, PairCovariate
 from torchlsm.model.families import FAMILIES
@@ -103,7 +102,6 @@ def unpack_fit(content: dict[str, Any], path: Any, device: Any, own: dict[str, A
     except RuntimeError as error:
         raise InputError(f"The weights in {path} do not fit the parts given: {error}") from None
     posterior = Posterior(model, **tensors(content["posterior"]))
-    complete_posterior_(posterior)
     search = Search(**content["search"] | {"plan": Plan(**content["search"]["plan"])})
     return (
         model,

@@ -24,10 +24,9 @@ from torchlsm.analysis.players import key_players
 from torchlsm.analysis.profiles import node_of, profile
 from torchlsm.analysis.substitutes import substitutes
 from torchlsm.analysis.targets import next_targets
-from torchlsm.data.labels import as_labels
+from torchlsm.data.labels import as_labels, position_table
 from torchlsm.data.ledger import Ledger
 from torchlsm.data.network import EgoNetwork
-from torchlsm.data.tables import position_table
 from torchlsm.errors import InputError, check_whole
 from torchlsm.inference.alignment import procrustes
 from torchlsm.inference.posterior import Posterior

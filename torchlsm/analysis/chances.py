@@ -127,7 +127,9 @@ def link_table(posterior: Posterior) -> pd.DataFrame:
     total, n = model.like.new_zeros(pairs.shape), 0
     is_mirrored = all(block.pairs.symmetric for block in blocks)
     everyone = torch.arange(max(pairs.shape), device=total.device)
-    for values in posterior.averaged(not pairs.within, cells * len(blocks)):
+    batches = posterior.averaged(not pairs.within, cells * len(blocks))
+    # Few states at a time, or each strip would be too narrow to vectorise.
+    for values in (member(one, run) for one in batches for run in _runs(len(one["z"]), 8 * cells)):
         n, etas = n + len(values["z"]), [block.predictor(values) for block in blocks]
         for strip in etas[0].strips():
             rows = pairs.rows_of(strip) if is_mirrored else slice(0, pairs.n_rows)

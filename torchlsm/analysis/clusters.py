@@ -17,6 +17,7 @@ from scipy.special import softmax
 from torchlsm.analysis.estimates import COLUMNS, ego_draws, summarise_draws
 from torchlsm.analysis.evidence import Evidence
 from torchlsm.analysis.partitions import Cuts, Graph, nearest_group, subsample, undirected_ties
+from torchlsm.analysis.scores import adjusted_rand
 from torchlsm.analysis.strength import strength
 from torchlsm.data.labels import distinct_labels
 from torchlsm.data.network import EgoNetwork
@@ -107,9 +108,9 @@ class Clustering:
         known = np.flatnonzero(values.notna())
         known = known[subsample(len(known), _MOST_COMPARED)]
         codes, groups = pd.factorize(values)[0][known], self.groups[known]
-        index, rng = _adjusted_rand(groups, codes), np.random.default_rng(0)
-        by_chance = [_adjusted_rand(groups, rng.permutation(codes)) for _ in range(_PERMUTATIONS)]
-        drawn = [_adjusted_rand(draw[known], codes) for draw in self.draws]
+        index, rng = adjusted_rand(groups, codes), np.random.default_rng(0)
+        by_chance = [adjusted_rand(groups, rng.permutation(codes)) for _ in range(_PERMUTATIONS)]
+        drawn = [adjusted_rand(draw[known], codes) for draw in self.draws]
         lower, upper = np.quantile(drawn, [0.025, 0.975])
         row = {"ari": index, "lower": lower, "upper": upper}
         row["p_value"] = _p_value(index, np.array(by_chance))
@@ -232,17 +233,3 @@ def _agreement_with_map(points: np.ndarray, codes: np.ndarray, rng: Any) -> dict
 def _pairs_across(ties_by_group: sparse.csr_array) -> np.ndarray:
     """For each alter, the pairs of its egos that lie in different groups."""
     return (ties_by_group.sum(axis=1) ** 2 - ties_by_group.power(2).sum(axis=1)) // 2
-
-
-def _adjusted_rand(first: np.ndarray, second: np.ndarray) -> float:
-    """From codes. scikit-learn's checks cost too much for a thousand calls."""
-
-    def pairs_within(codes: np.ndarray) -> float:
-        sizes = np.bincount(codes)
-        return float(sizes @ (sizes - 1))
-
-    both = pairs_within(first.astype(int) * (second.max() + 1) + second)
-    one, other = pairs_within(first), pairs_within(second)
-    by_chance = one * other / max(len(first) * (len(first) - 1), 1)
-    room = (one + other) / 2 - by_chance
-    return (both - by_chance) / room if room else 1.0

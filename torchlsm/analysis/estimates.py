@@ -39,10 +39,12 @@ def summarise_draws(draws: Tensor) -> np.ndarray:
     # Among few draws, only this rule leaves a further one its 95% chance of lying inside.
     rows: list[np.ndarray] = []
     rule: Any = "weibull" if len(draws) < _MANY_DRAWS else "linear"
+    places = np.quantile(np.arange(len(draws)), [0.025, 0.975], method=rule)  # sorting is quicker
     for part in draws.split(_NUMBERS_AT_ONCE // len(draws), dim=1):
-        values = part.cpu().double().numpy()
-        interval = np.quantile(values, [0.025, 0.975], axis=0, method=rule)
-        rows.append(np.column_stack([values.mean(0), values.std(0, ddof=1), *interval]))
+        values = np.sort(part.T.contiguous().cpu().numpy()).astype(float)
+        low, high = values[:, np.floor(places).astype(int)], values[:, np.ceil(places).astype(int)]
+        interval = low + (high - low) * (places % 1)
+        rows.append(np.column_stack([values.mean(1), values.std(1, ddof=1), interval]))
     return np.concatenate(rows)
 
 

@@ -51,9 +51,8 @@ def likeliest(posterior: Posterior, top: int, kind: str | None, new: bool) -> pd
         ):
             for name, (own, row, column) in places.items():
                 if len(own):
-                    last[at[own[one.blocks[name].counts[row, column] > 0]]] = network.periods[
-                        one.period
-                    ]
+                    is_tied = one.blocks[name].counts[row, column] > 0
+                    last[at[own[is_tied]]] = network.periods[one.period]
     found = pd.DataFrame(spread, index, COLUMNS).rename(columns={"mean": "probability"})
     return found.drop(columns="sd").assign(kind=table["kind"].to_numpy(), last_tied=last)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
+from scipy.sparse.csgraph import shortest_path
 
 from torchlsm.analysis.estimates import summarise_draws
 from torchlsm.data.network import EgoNetwork
@@ -13,14 +14,13 @@ from torchlsm.model.terms import ALTER_ACTIVITY
 from torchlsm.model.walks import ACTIVITY_DRIFTS
 
 MOST_BROKERED_TIES = 200_000
-_SEARCHED_TIES, _FEWEST_SOURCES = 1_500_000, 2  # ties × sources of paths, and sources in a group
+_SEARCHED_TIES, _FEWEST_SOURCES = 4_000_000, 2  # ties × sources of paths, and sources in a group
 
 
 def calls_of_egos(network: EgoNetwork) -> sparse.csr_array:
     """Egos × everybody: their calls, in both directions."""
-    first, *others = (ties.counts for ties in network.alter_blocks)
     among = network.Y + network.Y.T if network.directed else network.Y
-    return sparse.hstack([among, sum(others, first)], "csr")
+    return sparse.hstack([among, network.alter_calls], "csr")
 
 
 def prominence(network: EgoNetwork) -> np.ndarray:
@@ -59,19 +59,37 @@ def _activity(posterior: Posterior) -> dict[str, np.ndarray]:
 
 def _brokerage(network: EgoNetwork, calls: sparse.csr_array, groups: np.ndarray) -> np.ndarray:
     """The share of the shortest paths between egos of different groups that pass through each."""
-    import networkx as nx  # slow to import
-
     n, is_person = len(groups), ~network.labels.isin(likely_service_numbers(network).index)
-    is_link = is_person & np.r_[np.ones(n, bool), network.alter_degrees > 1]
-    ties = sparse.triu(calls[:, np.flatnonzero(is_link | (np.arange(len(is_link)) < n))], 1)
+    nodes = np.flatnonzero(np.r_[np.ones(n, bool), (network.alter_degrees > 1) & is_person[n:]])
+    ties = sparse.triu(calls[:, nodes].sign(), 1, "csr").astype(np.float32)
     if ties.nnz > MOST_BROKERED_TIES:
         return np.full(n, np.nan)
-    graph, total, rng = nx.empty_graph(n), np.zeros(n), np.random.default_rng(0)
-    graph.add_edges_from(zip(ties.row.tolist(), ties.col.tolist(), strict=True))
-    share, sizes = min(1, _SEARCHED_TIES / (n * (ties.nnz + n))), np.bincount(groups)
+    ties.resize(len(nodes), len(nodes))
+    ties, total, rng = ties + ties.T, np.zeros(n), np.random.default_rng(0)
+    share, sizes = min(1, _SEARCHED_TIES / (n * (ties.nnz / 2 + n))), np.bincount(groups)
     for group in range(len(sizes)) if len(sizes) > 1 else ():
-        inside, outside = np.flatnonzero(groups == group), np.flatnonzero(groups != group)
+        inside = np.flatnonzero(groups == group)
         sources = rng.permutation(inside)[: max(_FEWEST_SOURCES, round(share * len(inside)))]
-        found = nx.betweenness_centrality_subset(graph, sources.tolist(), outside.tolist())
-        total += np.array([found[ego] for ego in range(n)]) * len(inside) / len(sources)
-    return total / max(float(n * n - sizes @ sizes) / 2, 1)
+        passing = _passing(ties, sources, np.flatnonzero(groups != group))
+        total += passing[:n] * len(inside) / len(sources)
+    return total / max(float(n * n - sizes @ sizes), 1)
+
+
+def _passing(ties: sparse.csr_array, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each node's shares of the shortest paths, by Brandes's sums for all sources at once.
+
+    networkx has the same for one source at a time, twenty times as slowly.
+    """
+    steps = shortest_path(ties, unweighted=True, indices=sources).T
+    last = int(steps[np.isfinite(steps)].max())
+    paths, passing, ending = np.zeros((3, *steps.shape))
+    paths[sources, np.arange(len(sources))] = ending[targets] = 1
+    rings = [np.flatnonzero((steps == step).any(1)) for step in range(last + 1)]
+    for step, ring in enumerate(rings[1:], 1):
+        paths[ring] += (ties[ring] @ paths) * (steps[ring] == step)
+    onward = np.zeros_like(paths)
+    for step in range(last, 0, -1):
+        ring, is_here = rings[step], steps[rings[step]] == step
+        passing[ring] += (ties[ring] @ onward) * paths[ring] * is_here
+        onward[ring] += (ending[ring] + passing[ring]) / paths[ring].clip(1) * is_here
+    return passing.sum(1)

@@ -6,6 +6,7 @@ import torch
 
 from torchlsm.analysis.chances import Chances
 from torchlsm.analysis.players import calls_of_egos
+from torchlsm.analysis.scores import auc
 from torchlsm.data.slices import Rows
 from torchlsm.inference.posterior import Posterior
 
@@ -20,8 +21,6 @@ def left_out_auc(posterior: Posterior) -> pd.Series | None:
     Weighting each draw by the inverse of a pair's likelihood takes that pair out of the posterior.
     So it needs joint draws, and binary ties.
     """
-    from sklearn.metrics import roc_auc_score
-
     model, rng = posterior.model, np.random.default_rng(0)
     if not (posterior.draws and model.is_binary and model.ego_blocks):
         return None
@@ -47,6 +46,4 @@ def left_out_auc(posterior: Posterior) -> pd.Series | None:
     left_out = ((weights * drawn).sum(0) / weights.sum(0)).cpu().numpy()
     contacts = calls_of_egos(model.network).sign()
     shared = contacts[rows.ends[0]].multiply(contacts[rows.ends[1]]).sum(axis=1)
-    return pd.Series(
-        {"model": roc_auc_score(tie, left_out), "shared contacts": roc_auc_score(tie, shared)}
-    )
+    return pd.Series({"model": auc(tie, left_out), "shared contacts": auc(tie, shared)})

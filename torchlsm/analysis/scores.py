@@ -1,6 +1,6 @@
-"""How well held-out pairs were predicted."""
+"""How well predictions, or two splits, agree."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -23,14 +23,40 @@ def score_predictions(predictions: pd.DataFrame) -> CrossValidation:
     return result
 
 
-def _scores(fold: pd.DataFrame) -> pd.Series:
-    from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
+def roc_curve(tie: Any, score: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The shares of untied and of tied pairs that score at least each distinct value, from 0."""
+    untied, tied = _counts_above(tie, score)
+    return untied / untied[-1], tied / tied[-1]
 
-    tie, score = fold["tie"], fold["score"]
-    return pd.Series(
-        {
-            "auc": roc_auc_score(tie, score),
-            "average_precision": average_precision_score(tie, score),
-            "log_loss": log_loss(tie, score.clip(0, 1)) if fold["is_probability"].all() else np.nan,
-        }
-    )
+
+def auc(tie: Any, score: Any) -> float:
+    return float(np.trapezoid(*roc_curve(tie, score)[::-1]))
+
+
+def adjusted_rand(first: np.ndarray, second: np.ndarray) -> float:
+    """Of two sets of codes from 0."""
+
+    def pairs_within(codes: np.ndarray) -> float:
+        sizes = np.bincount(codes)
+        return float(sizes @ (sizes - 1))
+
+    both = pairs_within(first.astype(int) * (second.max() + 1) + second)
+    one, other = pairs_within(first), pairs_within(second)
+    by_chance = one * other / max(len(first) * (len(first) - 1), 1)
+    room = (one + other) / 2 - by_chance
+    return (both - by_chance) / room if room else 1.0
+
+
+def _counts_above(tie: Any, score: Any) -> tuple[np.ndarray, np.ndarray]:
+    rank = 1 + np.unique(-np.asarray(score, float), return_inverse=True)[1]
+    tied = np.bincount(rank, np.asarray(tie, float)).cumsum()
+    return np.bincount(rank).cumsum() - tied, tied
+
+
+def _scores(fold: pd.DataFrame) -> pd.Series:
+    tie, score, log_loss = fold["tie"], fold["score"], np.nan
+    untied, tied = _counts_above(tie, score)
+    precision = np.diff(tied) @ (tied[1:] / (tied + untied)[1:]) / tied[-1]
+    if fold["is_probability"].all():
+        log_loss = -np.log(np.where(tie, score, 1 - score).clip(np.finfo(float).eps)).mean()
+    return pd.Series({"auc": auc(tie, score), "average_precision": precision, "log_loss": log_loss})

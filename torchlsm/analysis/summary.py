@@ -1,6 +1,7 @@
 """A fit in words."""
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
@@ -60,6 +61,7 @@ def describe_data(network: EgoNetwork) -> list[str]:
 
 def describe_fit(posterior: Posterior, search: Search) -> list[str]:
     model, agreeing = posterior.model, (search.correlations >= _SAME_MAP).sum()
+    learned = scales(posterior)
     is_estimate = model.is_noisy or search.plan.method == "svi"
     lines = [
         _describe_model(model),
@@ -70,14 +72,14 @@ def describe_fit(posterior: Posterior, search: Search) -> list[str]:
         _describe_plan(search.plan, model),
     ]
     if model.learns_scale:
-        lines.append(f"Learned prior scale: {scales(posterior).loc['prior_scale', 'mean']:.3g}.")
+        lines.append(f"Learned prior scale: {learned.loc['prior_scale', 'mean']:.3g}.")
     if model.drifts:
-        step = scales(posterior).loc[f"{DRIFT}_step", "mean"]
+        step = learned.loc[f"{DRIFT}_step", "mean"]
         lines.append(f"From one period to the next, a typical ego moves {step:.2f} on each axis.")
     if len(model.network.layers) > 1:
-        lines.append(_describe_layers(posterior))
+        lines.append(_describe_layers(posterior, learned))
     if model.network.n_ego_ties and len(model.network.egos) > 2:
-        lines.append(_describe_explained(posterior))
+        lines.append(_describe_explained(posterior, learned))
     if model.alter_blocks:
         lines.append(_describe_selection(model.options.min_degree))
     if model.encoder is not None and posterior.method != "variational":
@@ -128,7 +130,7 @@ def _describe_plan(plan: Plan, model: JointModel) -> str:
     return f"Plan: {'; '.join(steps)}. Sums over pairs: {sums}."
 
 
-def _describe_explained(posterior: Posterior) -> str:
+def _describe_explained(posterior: Posterior, learned: pd.DataFrame) -> str:
     model, shares = posterior.model, explained(posterior)
     causes = {
         "alters": "their alters, and how many they share,",
@@ -143,15 +145,15 @@ def _describe_explained(posterior: Posterior) -> str:
         block.pairs.within for block in model.blocks if slope_name(block.pairs) in model.latents
     }
     if model.alter_blocks and sloped == {True}:
-        slope = scales(posterior).loc["slope_in_ego", "mean"]
+        slope = learned.loc["slope_in_ego", "mean"]
         text += f" Ties among egos fade with distance {slope:.2f} times as fast as ties to alters."
     return text
 
 
-def _describe_layers(posterior: Posterior) -> str:
-    table, parts = scales(posterior), []
+def _describe_layers(posterior: Posterior, learned: pd.DataFrame) -> str:
+    parts = []
     for layer in posterior.model.network.layers:
-        mean, _, lower, upper = table.loc[f"slope[{layer}]"]
+        mean, _, lower, upper = learned.loc[f"slope[{layer}]"]
         parts.append(
             f"{layer!r} {mean:.2f}" + f" ({lower:.2f} to {upper:.2f})" * bool(posterior.draws)
         )

@@ -16,13 +16,12 @@ def target_scores(network: EgoNetwork) -> np.ndarray:
 
     A line counts for more if more of its contacts are tapped, since it then lies inside the case.
     """
-    first, *others = (ties.counts for ties in network.alter_blocks)
     among, contacts = (network.Y + network.Y.T).sign(), network.contacts
     tapped = among.sum(axis=1)
     weight = ((1 + tapped) / (1 + tapped + contacts.sum(axis=1))) ** 0.25
     closed, shared = np.zeros(len(network.alters)), np.flatnonzero(network.alter_degrees > 1)
     closed[shared] = (among @ contacts[:, shared]).multiply(contacts[:, shared]).sum(axis=0) / 2
-    return weight @ sum(others, first).log1p() * np.sqrt(1 + closed)
+    return weight @ network.alter_calls.log1p() * np.sqrt(1 + closed)
 
 
 def next_targets(ledger: Ledger, groups: np.ndarray, top: int) -> pd.DataFrame:

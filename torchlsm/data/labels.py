@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from torchlsm.errors import InputError
@@ -44,3 +46,9 @@ def distinct_labels(values: Any, where: str) -> pd.Index:
         repeated = labels[labels.duplicated()][0]
         raise InputError(f"The label {repeated!r} is repeated in {where}; give each node once.")
     return labels
+
+
+def position_table(positions: np.ndarray, labels: Sequence[str]) -> pd.DataFrame:
+    """One row per label, with columns z1 … zD."""
+    columns = [f"z{axis + 1}" for axis in range(positions.shape[1])]
+    return pd.DataFrame(positions, pd.Index(labels, name="label"), columns, copy=True)

@@ -142,8 +142,13 @@ class EgoNetwork:
     @cached_property
     def contacts(self) -> sparse.csr_array:
         """N × M: 1 where an ego and an alter have any observed tie, in either direction."""
+        return self.alter_calls.sign()
+
+    @property
+    def alter_calls(self) -> sparse.csr_array:
+        """N × M: the counts of both directions together."""
         first, *others = (block.counts for block in self.alter_blocks)
-        return sum(others, first).sign()
+        return sum(others, first)
 
     @property
     def alter_degrees(self) -> np.ndarray:

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from torchlsm.data.arrow_labels import matching
 from torchlsm.data.ledger import Ledger
 from torchlsm.data.network import EgoNetwork
 
@@ -36,7 +35,7 @@ def likely_service_numbers(network: EgoNetwork) -> pd.Series:
 
 
 def is_placeholder(labels: pd.Index) -> np.ndarray:
-    return matching(labels, f"(?i){_PLACEHOLDER}")
+    return np.asarray(labels.str.fullmatch(_PLACEHOLDER, case=False), bool)
 
 
 def service_notes(network: EgoNetwork) -> list[str]:

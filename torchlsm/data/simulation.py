@@ -7,9 +7,9 @@ import pandas as pd
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from torchlsm.data.labels import position_table
 from torchlsm.data.nearby import draw_nearby
 from torchlsm.data.network import EGO_BLOCK, EgoNetwork, Ties
-from torchlsm.data.tables import position_table
 
 _PAIRS_AT_ONCE = 2**22
 

@@ -85,7 +85,8 @@ class _Layout:
         self.scales = [one.scale_name for one in effects.values() if one.scale_name]
         gaussian = {name for name, one in factors if isinstance(one.prior, Gaussian)}
         self.left_out = [name for name in model.latents if name not in {*gaussian, *self.scales}]
-        columns, fixed = [], []
+        columns = []
+        fixed: list[Tensor] = []
         for name, one in effects.items():
             prior: Any = one.prior if name in gaussian else Gaussian()
             place = len(self.scales) + len(fixed)

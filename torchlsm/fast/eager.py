@@ -91,7 +91,7 @@ def has_known_inputs(eta: Predictor) -> bool:
         return False
     if not torch.is_grad_enabled():
         return True
-    if not eta.is_built_in or any(term.unknown_names is None for term in eta.terms):
+    if eta.runs_users_code:
         return False
     if type(eta.family) in FAMILIES.values():
         return True

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchlsm.model.families import Bernoulli
+from torchlsm.model.families import Bernoulli, NegativeBinomial
 from torchlsm.model.selection import Exposure
 from torchlsm.model.tensors import strips
 
@@ -25,6 +25,10 @@ class FastExposure(Exposure):
     def hazard(self) -> Tensor:
         if type(self.family) is Bernoulli:
             return shifted_softplus_sums(self.eta.flatten(-3, -2), self.activities[..., None, :])
+        if all(type(one.family) is NegativeBinomial and not one.pairs.tag for one in self.blocks):
+            log_shape = self._values["log_shape"][..., None, None, None]
+            eta = self.eta.flatten(-3, -2) - log_shape
+            return log_shape.exp() * shifted_softplus_sums(eta, self.activities[..., None, :])
         if self.family is not None and self.family.exponential:
             rates = self.eta.exp().sum((-3, -2))
             return self.activities.exp()[..., None, :, None] * rates[..., None, :]

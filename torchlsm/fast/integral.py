@@ -30,7 +30,7 @@ from torchlsm.model.geometries import Squared
 from torchlsm.model.joint import JointModel
 from torchlsm.model.quadrature import MAX_GRID_DIM, Quadrature
 from torchlsm.model.selection import Exposure, common_family
-from torchlsm.model.tensors import Values, strips, take
+from torchlsm.model.tensors import Values, eigenvalues, strips, take
 from torchlsm.model.terms import ALTER_ACTIVITY, ALTER_ACTIVITY_SCALE, slope_name
 
 _MAX_EVENTS = 40  # past this many, a count makes an alter's posterior too narrow for the grid
@@ -129,7 +129,7 @@ class AlterIntegral:
         degree = slots.degree[slots.of_alter].clamp(min=self.selection.min_degree)
         floor = 1 / (2 * degree + self.selection.spread(values) ** -2) / 2
         covariance = second - mean[:, :, None] * mean[:, None]
-        lacking = (floor - torch.linalg.eigvalsh(covariance)[:, 0]).clamp(min=0)
+        lacking = (floor - eigenvalues(covariance)[:, 0]).clamp(min=0)
         return mean, covariance + torch.diag_embed(lacking[:, None].expand_as(mean))
 
     @torch.no_grad()

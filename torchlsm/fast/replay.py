@@ -52,8 +52,8 @@ class Replayed:
             if wanted not in self._steps:
                 results = [self._results[number] for number in wanted]
                 self._steps[wanted] = _steps(self._calls, self._argument, results)
+            self._argument[: len(argument)] = argument.detach()
             with torch.inference_mode():
-                self._argument[: len(argument)] = argument
                 for step in self._steps[wanted]:
                     step()
         return [self._results[number][: len(argument)].clone() for number in wanted]

@@ -38,6 +38,5 @@ class Sampled(Eager):
             return eta.listed_hazard(row, column) * (few / partners / (1 + pairs.symmetric))
 
         batch = _CHUNKS_PER_TILE * eta.rows.shape[:-2].numel()
-        return less_hidden(
-            eta, [partial(part, one) for one in strips(partners, many, eta.rows, batch)]
-        )
+        runs = strips(partners, many, eta.rows, batch, eta.runs_users_code)
+        return less_hidden(eta, [partial(part, one) for one in runs])

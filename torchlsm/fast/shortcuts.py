@@ -59,7 +59,8 @@ class _Table(Term):
     def __init__(self, term: Term, pairs: Pairs) -> None:
         super().__init__()
         with torch.no_grad():
-            runs = strips(pairs.n_rows, pairs.n_columns, pairs.count)
+            n_rows, n_columns = pairs.shape
+            runs = strips(n_rows, n_columns, pairs.count, for_user=True)
             self.table = torch.cat([term.at_pairs(pairs, {}, slice(None), run) for run in runs], 1)
 
     def at_pairs(self, pairs: Pairs, values: Values, row: Index, column: Index) -> Tensor:

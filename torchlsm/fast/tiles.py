@@ -15,13 +15,14 @@ from torch import Tensor
 
 from torchlsm.fast.eager import Eager, Parts, Tally
 from torchlsm.model.block import Block, Part, Predictor, strip_hazard
-from torchlsm.model.families import Bernoulli, Differentiated
+from torchlsm.model.families import Bernoulli, Differentiated, NegativeBinomial
 from torchlsm.model.geometries import HeavyTailed, Squared
 from torchlsm.model.tensors import Values, at_ends
 
 # Below this, float32 exponentials and logarithms underflow inside and run three times slower.
 # The floor adds 2e-9 to a pair, well under the rounding of the sum.
 _FLOAT32_FLOOR = -20.0
+_LARGEST_LOG_ODDS = 40.0  # past which softplus is the identity
 _SQUARED = Squared()
 _SMALL_TILE, _LONGEST_PRODUCT = 10_000, 120
 
@@ -43,7 +44,9 @@ class Tiles(Eager):
                 return super().with_gradients(eta, parts)
         kernel, pairs = (_HeavyTail if is_heavy else _Quadratic)(eta), eta.pairs
         values, tally = [], Tally(eta.tensors[4:])
-        has_leaves = any(x.requires_grad for k, x in eta.values.items() if k not in kernel.own)
+        is_overdispersed = type(eta.family) is NegativeBinomial
+        by_hand = *kernel.own, *["log_shape"] * is_overdispersed
+        has_leaves = any(x.requires_grad for k, x in eta.values.items() if k not in by_hand)
         needs_value = not self.skips_value or eta.family.parameters
         # The last strip has every row, so the others can add to its sums.
         for strip in reversed(list(eta.strips(kernel.depth))):
@@ -59,7 +62,7 @@ class Tiles(Eager):
                 hazards, slope = _hazards_and_slopes(eta, tile, needs_value, differentiate)
                 part = hazards.sum((-2, -1)) if pairs.weight is None else hazards.sum(-2) @ weight
             values.append(part.detach())
-            if slope is not None:
+            if slope is not None and differentiate:
                 kernel.add(rows, strip, slope)
                 if has_leaves:
                     slope = slope if pairs.weight is None else slope * weight
@@ -69,6 +72,8 @@ class Tiles(Eager):
         if not differentiate:
             return value, []
         gradients, own = kernel.gradients()
+        if is_overdispersed:  # A = k·f(η − log k)
+            own["log_shape"] = value - gradients[2].sum(-1)
         others = zip(eta.values, tally.gradients, strict=True)
         return value, [*gradients, *(own.get(name, gradient) for name, gradient in others)]
 
@@ -78,6 +83,11 @@ def _hazards_and_slopes(
 ) -> tuple[Tensor, Tensor | None]:
     """A and A′ on a tile, which may be overwritten. The rows of A may have been added up."""
     with torch.no_grad():
+        if type(eta.family) is NegativeBinomial:
+            log_shape = eta.parameters["log_shape"]
+            odds = tile.sub_(log_shape).clamp(max=_LARGEST_LOG_ODDS).exp_()
+            hazards = torch.maximum(odds.log1p(), tile, out=tile).sum(-2, keepdim=True)
+            return hazards * log_shape.exp(), odds.div_(odds + 1).mul_(log_shape.exp())
         slope = eta.family.cumulant_derivative(tile, **eta.parameters) if differentiate else None
     if not needs_value:
         return tile[..., :0, :], slope

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from torchlsm.analysis.scores import adjusted_rand
 from torchlsm.data.wording import counted
 from torchlsm.gap.restarts import History
 from torchlsm.gap.state import State
@@ -79,22 +80,20 @@ class Description:
     @cached_property
     def observed(self) -> pd.DataFrame:
         """Clusters × groups: the share of rows that meet the rule to the letter."""
-        holds = self.state.formulas.holds(self.state.problem.cells).T.cpu().numpy()
+        holds = self.state.formulas.holds(self.state.problem).T.cpu().numpy()
         shares = pd.DataFrame(holds[self.table.index]).groupby(self.rows["cluster"].to_numpy())
         return shares.mean().rename_axis(index="cluster", columns="group")
 
     @cached_property
     def restarts(self) -> pd.DataFrame:
         """``agreement`` is the adjusted Rand index with the clusters of the best restart."""
-        from sklearn.metrics import adjusted_rand_score
-
         history = self.history
         labels = history.labels[:, self.table.index]
         columns = {
             "elbo": [trace[-1] for trace in history.traces],
             "rounds": [len(trace) - 1 for trace in history.traces],
             "converged": history.converged,
-            "agreement": [adjusted_rand_score(labels[history.best], one) for one in labels],
+            "agreement": [adjusted_rand(labels[history.best], one) for one in labels],
         }
         return pd.DataFrame(columns).rename_axis("restart")
 

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchlsm.errors import InputError
 from torchlsm.gap.factors import Dirichlet
+
+_SAMPLED_ROWS, _SAMPLED_CELLS = 1200, 100_000  # at least
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Problem:
         self.n_columns = len(cells)
         self.weighted_cells = (cells * repeats).T
         self.column_counts = self.weighted_cells.sum(0)
+        self.rows_on, self.column_sizes = cells.nonzero()[:, 1], cells.count_nonzero(1)
+        self.column_starts = self.column_sizes.cumsum(0) - self.column_sizes
         self.n_rows = repeats.sum()
         self.group_concentration = 1 / self.n_columns  # a
         self.modes = Dirichlet(cells.new_tensor([priors.top, priors.bottom, priors.unimodal]))
@@ -61,6 +66,22 @@ class Problem:
         self.column_rate = Dirichlet(cells.new_tensor(priors.column_rate))
         self.log_gap = self.log_pair(priors.gap_probability)
         self.log_and = self.log_pair(priors.and_probability)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether a sample of the rows can guide the search at far less cost."""
+        return len(self.repeats) > 2 * self._sample_size
+
+    def sample(self, rng: np.random.Generator) -> tuple["Problem", Tensor]:
+        """With the distinct rows that it has."""
+        share = self._sample_size / len(self.repeats)
+        repeats = self.tensor(rng.binomial(self.repeats.long().cpu().numpy(), share))
+        rows = repeats.nonzero()[:, 0]
+        return Problem(self.cells[:, rows], repeats[rows] / share, self.priors), rows
+
+    @property
+    def _sample_size(self) -> int:
+        return max(_SAMPLED_ROWS, _SAMPLED_CELLS // self.n_columns)
 
     def log_pair(self, probability: float) -> Tensor:
         return self.cells.new_tensor([math.log(probability), math.log1p(-probability)])

@@ -12,8 +12,9 @@ from torchlsm.gap.problem import Problem
 from torchlsm.gap.state import Clusters, Noise, State
 
 _MOST_ROUNDS, _LEAST_ROUND_GAIN, _IDLE_ROUNDS = 40, 0.1, 2
-_MOST_CHECKS, _SWEEPS_PER_CHECK, _LEAST_CHECK_GAIN = 10, 5, 0.005
-_NOISE_STEPS = 5
+_MOST_CHECKS, _SWEEPS_PER_CHECK, _CHECKS_PER_GAIN = 10, 5, 20
+_LEAST_GAIN_PER_CELL = 4e-6
+_NOISE_STEPS, _FIRST_ROUNDS = 5, 8
 
 
 class Optimum(NamedTuple):
@@ -29,25 +30,30 @@ class Restart(NamedTuple):
 
 def search(problem: Problem, k: int, groups_first: bool, rng: np.random.Generator) -> Restart:
     best = _start(problem, k, groups_first, rng)
-    trace = [best.elbo]
+    trace, idle = [best.elbo], 1 if problem.is_long else _IDLE_ROUNDS
     for _ in range(_MOST_ROUNDS):
         best = _round(best.state, rng)
         trace.append(best.elbo)
-        if len(trace) > _IDLE_ROUNDS and np.diff(trace)[-_IDLE_ROUNDS:].max() < _LEAST_ROUND_GAIN:
+        if len(trace) > idle and np.diff(trace)[-idle:].max() < _least_gain(problem):
             return Restart(best.state, trace, True)
     return Restart(best.state, trace, False)
 
 
-def converge(state: State) -> Optimum:
-    elbo = -np.inf
-    for _ in range(_MOST_CHECKS):
+def converge(state: State, to_beat: float = -np.inf) -> Optimum:
+    """It gives up once its present pace would not take it past ``to_beat``."""
+    elbo, least = -np.inf, _least_gain(state.problem) / _CHECKS_PER_GAIN
+    for left in reversed(range(_MOST_CHECKS)):
         for _ in range(_SWEEPS_PER_CHECK):
             state = state.sweep()
         state = state.reselect()
         earlier, elbo = elbo, float(state.elbo())
-        if elbo - earlier < _LEAST_CHECK_GAIN:
+        if elbo - earlier < least or elbo + left * (elbo - earlier) < to_beat:
             break
     return Optimum(state, elbo)
+
+
+def _least_gain(problem: Problem) -> float:
+    return max(_LEAST_ROUND_GAIN, _LEAST_GAIN_PER_CELL * problem.cells.numel())
 
 
 def _start(problem: Problem, k: int, groups_first: bool, rng: np.random.Generator) -> Optimum:
@@ -55,29 +61,42 @@ def _start(problem: Problem, k: int, groups_first: bool, rng: np.random.Generato
     formulas = Formulas.of(problem, singles, [True] * len(singles))
     one_cluster = Clusters(problem, problem.cells.new_ones(1, len(problem.repeats)))
     state = State.fitted(problem, one_cluster, Noise.first(problem), formulas)
-    if not groups_first:
-        return _recluster(state, problem.cells, k, rng)
-    for _ in range(_MOST_ROUNDS):
-        earlier, state = state, improve_groups(state, rng)
-        if state is earlier:
-            break
-    return _recluster(state, state.presence, k, rng)
+    if groups_first:  # groups can double in each round; later ones only gather stragglers
+        state = improve_groups(state, rng, _FIRST_ROUNDS if problem.is_long else _MOST_ROUNDS)
+    guide = state.sampled(rng) if problem.is_long else state
+    found = _recluster(guide, guide.presence if groups_first else guide.problem.cells, k, rng)
+    return _on_every_row(found.state, problem) if problem.is_long else found
 
 
 def _round(state: State, rng: np.random.Generator) -> Optimum:
-    state = improve_groups(state, rng)
+    """On a long table, other clusterings must first win on a sample of its rows."""
+    state, problem = improve_groups(state, rng), state.problem
     for _ in range(_NOISE_STEPS):
         state = state.update_noise().update_groups()
     best = converge(state)
     n_groups, k = state.selection.top.shape
+    if k == 1:
+        return best
+    leader = own = converge(best.state.sampled(rng)) if problem.is_long else best
     half = rng.permutation(n_groups)[: (n_groups + 1) // 2].tolist()
-    for groups in (list(range(n_groups)), half) if k > 1 else ():
-        rival = _recluster(best.state, best.state.presence[groups], k, rng)
-        best = rival if rival.elbo > best.elbo else best
-    return best
+    for groups in (list(range(n_groups)), half):
+        rival = _recluster(leader.state, leader.state.presence[groups], k, rng, leader.elbo)
+        leader = rival if rival.elbo > leader.elbo else leader
+    if problem.is_long and leader is not own:
+        leader = _on_every_row(leader.state, problem, best.elbo)
+    elif problem.is_long:
+        return best
+    return leader if leader.elbo > best.elbo else best
 
 
-def _recluster(state: State, features: Tensor, k: int, rng: np.random.Generator) -> Optimum:
+def _recluster(
+    state: State, features: Tensor, k: int, rng: np.random.Generator, to_beat: float = -np.inf
+) -> Optimum:
     problem = state.problem
     clusters = Clusters(problem, kmeans(features, problem.repeats, k, rng))
-    return converge(State.fitted(problem, clusters, state.noise, state.formulas))
+    return converge(State.fitted(problem, clusters, state.noise, state.formulas), to_beat)
+
+
+def _on_every_row(state: State, problem: Problem, to_beat: float = -np.inf) -> Optimum:
+    clusters = Clusters(problem, state.cluster_probabilities(problem.cells))
+    return converge(State.fitted(problem, clusters, state.noise, state.formulas), to_beat)

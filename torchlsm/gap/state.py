@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,7 +17,7 @@ from torchlsm.gap.selection import Selection, reselect
 
 _NOISE_BOUNDS = 0.001, 0.2
 _MOST_NOISE_AT_FIRST = 0.02
-_REFIT_STEPS = 10
+REFIT_STEPS = 10
 _SELECTION = "presence_rates", "top", "top_share", "gap"
 
 
@@ -62,14 +63,19 @@ class State:
 
     @classmethod
     def fitted(
-        cls, problem: Problem, clusters: Clusters, noise: Noise, formulas: Formulas
+        cls,
+        problem: Problem,
+        clusters: Clusters,
+        noise: Noise,
+        formulas: Formulas,
+        steps: int = REFIT_STEPS,
     ) -> State:
         """Fit each group afresh, at fixed clusters and noise."""
-        presence = formulas.holds(problem.cells, and_needs=0.5)
+        presence = formulas.holds(problem, and_needs=0.5)
         column_rates = fit_column_rates(problem, formulas, presence)
         selection = reselect(problem, clusters.tally(presence))
         state = cls(problem, clusters, noise, formulas, presence, column_rates, selection)
-        for _ in range(_REFIT_STEPS):
+        for _ in range(steps):
             state = state.update_groups()
         return state.reselect()
 
@@ -114,6 +120,12 @@ class State:
             tensors[name] = tensors[name].index_select(axis, by_size)
         return State.from_tensors(self.problem, tensors)
 
+    def sampled(self, rng: np.random.Generator) -> State:
+        """On a sample of the rows, which count for all the rest."""
+        problem, rows = self.problem.sample(rng)
+        clusters = Clusters(problem, self.clusters.membership[:, rows])
+        return State.fitted(problem, clusters, self.noise, self.formulas)
+
     def sweep(self) -> State:
         return self.update_clusters().update_groups()
 
@@ -126,7 +138,10 @@ class State:
     def update_groups(self) -> State:
         problem, clusters, formulas = self.problem, self.clusters, self.formulas
         prior_odds = log_ratio(self.selection.rates.mean_log)
-        presence = self.evidence(problem.cells).addmm_(prior_odds, clusters.membership).sigmoid_()
+        by_outcome = self._log_present() - self.noise.log_absent
+        # Memberships add up to 1, so they can carry what a row of zeros says.
+        odds = (prior_odds + formulas.total(by_outcome[:, 1]).unsqueeze(1)) @ clusters.membership
+        presence = formulas.add_cells_(odds, problem, log_ratio(by_outcome)).sigmoid_()
         column_rates = fit_column_rates(problem, formulas, presence)
         selection = self.selection.updated(problem, clusters.tally(presence))
         return State(problem, clusters, self.noise, formulas, presence, column_rates, selection)
@@ -146,7 +161,9 @@ class State:
 
     def evidence(self, cells: Tensor) -> Tensor:
         """Groups × rows: the log likelihood of the cells if present, less that if absent."""
-        return self.formulas.sum_by_row(cells, self._log_present() - self.noise.log_absent)
+        by_outcome = self._log_present() - self.noise.log_absent
+        if_zeros = self.formulas.total(by_outcome[:, 1]).unsqueeze(1).repeat(1, cells.shape[1])
+        return self.formulas.add_cells_(if_zeros, cells, log_ratio(by_outcome))
 
     def cluster_probabilities(self, cells: Tensor) -> Tensor:
         """Clusters × rows, for any rows. Presence is summed out exactly, so no start is needed."""

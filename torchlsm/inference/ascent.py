@@ -63,7 +63,7 @@ def ascend(
         def elbo(values: Values) -> Tensor:
             batch = next(iter(values.values())).shape[:1]
             # Without its batch axis, one start mixes freely with the other tensors.
-            put(change_units(member(values, 0) if batch == (1,) else values, 1))
+            put(change_units({name: one.squeeze(0) for name, one in values.items()}, 1))
             total = (estimate or model.elbo)()
             return (total + added() if added else total).view(batch)
 

@@ -51,8 +51,7 @@ class Density:
         self.selection = model.selection() if model.is_selected else None
         if self.selection and model.options.pairs != "plain":
             self.selection.exposure_class = FastExposure
-        is_round = isinstance(model.prior, Gaussian | Mixture) and model.encoder is None
-        self.turns = is_round and model.is_stock and model.geometry.symmetries(model.like)[0]
+        self.turns = isinstance(model.prior, Gaussian | Mixture) and model.likelihood_turns
         for name in model.encoder.names if model.encoder else ():
             _centre_on_encoder(model, name)
             if name == "w" and self.selection:
@@ -117,7 +116,7 @@ class Density:
         full |= {name: value.to(self.curvature) for name, value in values.items() if name in full}
         full = self._anchors.removed(full) if self._anchors else full
         for name, log_unit in self.log_units(full).items():
-            full[name] = (full[name] - _centre(self.latents[name])) / log_unit.exp()
+            full[name] = (full[name] - self.latents[name].centre) / log_unit.exp()
         return self.layout.pack(full)
 
     def values(self, coordinates: Tensor) -> Values:
@@ -177,7 +176,7 @@ class Density:
         values = dict(coordinates)
         for name, log_unit in self.log_units(values).items():
             values[name] = values[name] * log_unit.exp()
-            if isinstance(centre := _centre(self.latents[name]), Tensor):
+            if isinstance(centre := self.latents[name].centre, Tensor):
                 values[name] = values[name] + centre
             log_jacobian = log_jacobian + self.latents[name].total(log_unit)
         return self._anchors.added(values) if self._anchors else values, log_jacobian
@@ -225,10 +224,6 @@ def _alignment(egos: Tensor, patterns: Tensor, axes: Tensor) -> Tensor:
             direction = direction - earlier * (earlier * direction).sum(-1, keepdim=True)
         frame.append(direction * direction.square().sum(-1, keepdim=True).rsqrt())
     return (torch.stack(frame, -1) * axes).sum((-2, -1)) - axes.norm(dim=0).sum()
-
-
-def _centre(latent: Latent) -> Any:
-    return getattr(latent.prior, "mean", 0.0)
 
 
 def _centre_on_encoder(model: JointModel, name: str) -> None:

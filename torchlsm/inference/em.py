@@ -21,11 +21,10 @@ from torchlsm.model.joint import JointModel
 from torchlsm.model.latents import Effects, Latent, Positions
 from torchlsm.model.precision import full_precision
 from torchlsm.model.priors import Gaussian
-from torchlsm.model.tensors import Values, as_batch, detached, member
+from torchlsm.model.tensors import MOST_DECOMPOSED, Values, as_batch, detached, member
 from torchlsm.model.walks import DRIFT, Drift
 
 # A step must earn this share of its first-order gain; less lets a full step bounce to and fro.
-_MOST_MATRICES = 4096  # in one eigh: cuSOLVER is reported to fail on some tens of thousands
 _SUFFICIENT_GAIN = 0.1
 _HALVINGS = 30
 # EM creeps, so a step's gain understates what is left, and the last digits would take too long.
@@ -223,6 +222,7 @@ def _backtrack(
 
 
 def _floored_inverse(matrices: Tensor, floor: Tensor) -> Tensor:
-    parts = map(torch.linalg.eigh, matrices.split(_MOST_MATRICES))
-    values, vectors = (torch.cat(one) for one in zip(*parts, strict=True))
-    return (vectors / torch.maximum(values, floor)[..., None, :]) @ vectors.mT
+    flat = matrices.reshape(-1, *matrices.shape[-2:])
+    parts = zip(*map(torch.linalg.eigh, flat.split(MOST_DECOMPOSED)), strict=True)
+    values, vectors = map(torch.cat, parts)
+    return (vectors / torch.maximum(values, floor)[..., None, :] @ vectors.mT).view_as(matrices)

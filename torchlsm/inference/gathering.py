@@ -68,7 +68,7 @@ def complete_(posterior: Posterior, nodes: Quadrature | None) -> None:
     state |= {name: model.belief()[name] for name in model.prior.unknowns(1)}
     posterior.state = {name: value.to(model.like) for name, value in state.items()}
     if posterior.integrated and nodes:
-        posterior.nodes = vars(nodes)
+        posterior.nodes = dict(vars(nodes))
         alters, covariances = posterior.integral.means(nodes, posterior.state)
         posterior.state |= alters
         posterior.covariances["w"] = covariances.to(model.like)

@@ -23,9 +23,8 @@ class Jumps:
 
     def choose(self, point: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """For each row, the centres from which and to which it goes."""
-        source = torch.multinomial(self._nearness(point).exp() + 1e-30, 1, generator=generator)[
-            :, 0
-        ]
+        chances = self._nearness(point).exp() + 1e-30
+        source = torch.multinomial(chances, 1, generator=generator)[:, 0]
         return source, torch.multinomial(self._odds[source], 1, generator=generator)[:, 0]
 
     def log_chance(self, point: Tensor, source: Tensor, goal: Tensor) -> Tensor:

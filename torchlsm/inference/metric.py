@@ -82,7 +82,8 @@ def _leading(rows: Tensor, k: int, generator: torch.Generator) -> Tensor:
 def _collective_basis(density: Density, point: Tensor, unit: Tensor) -> Basis:
     """The slow directions: each coefficient, and shifting, scaling or bending a factor."""
     coordinates, own_units = (density.layout.unpack(one[0]) for one in (point, unit))
-    log_units, blocks = density.log_units(coordinates), []
+    log_units = density.log_units(coordinates)
+    blocks: list[Tensor] = []
     for name, value in coordinates.items():
         level = (-log_units[name]).exp() if name in log_units else torch.ones_like(value)
         own = own_units[name]

@@ -17,7 +17,7 @@ from torchlsm.model.block import Block, Sums
 from torchlsm.model.geometries import BOUNDED, Squared
 from torchlsm.model.joint import JointModel
 from torchlsm.model.quadrature import Quadrature
-from torchlsm.model.tensors import Stream
+from torchlsm.model.tensors import Stream, tile_pairs
 from torchlsm.model.walks import DRIFT
 
 METHODS = "lbfgs", "em", "svi"
@@ -123,8 +123,12 @@ def plan_calibration(model: JointModel, effort: float = 1.0) -> Sampling | None:
             "langevin", bool(integral), cost, 3, max(round(steps * effort), 60), draws, spare=spare
         )
     # While an evaluation is mostly overhead, more chains are nearly free.
-    n_chains = 4 if model.redefines_density else 16 if cost < _OVERHEAD / 12 else 8
-    return Sampling("hmc", bool(integral), cost, n_chains, effort * HMC_BUDGET, most_starts=10)
+    n_chains, budget = 16 if cost < _OVERHEAD / 12 else 8, effort * HMC_BUDGET
+    if model.redefines_density:
+        n_chains = 4
+    elif model.like.device.type != "cpu":  # where all are mostly overhead
+        n_chains, budget = 16, budget * 16 / n_chains
+    return Sampling("hmc", bool(integral), cost, n_chains, budget, most_starts=10)
 
 
 def integrates(model: JointModel) -> bool:
@@ -234,7 +238,7 @@ def _costs(block: Block, dim: int, scale: float) -> dict[str, float]:
     width = 9 * scale + 6 if type(block.geometry) is Squared else 27 * scale
     cells = (width / mesh.SPACING) ** dim * _MESH_LAYERS**layered
     taps = sum(pairs.shape) / copies * 4 ** (dim + layered)
-    on_mesh = taps * _MESH_TAP + cells * _MESH_CELL + 1e6
+    on_mesh = taps * _MESH_TAP + cells * _MESH_CELL + 2 * tile_pairs(pairs.count)  # its launches
     return {
         "tiles": pairs.n_rows * pairs.n_columns / copies,
         "sampled": max(pairs.shape) * sampled.PARTNERS * _SAMPLED_PAIR * _SAMPLING_PENALTY,

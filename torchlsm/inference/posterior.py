@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -19,8 +20,8 @@ from torchlsm.model.tensors import Values, as_batch, means
 from torchlsm.model.walks import DRIFT
 
 _MOST_DRAWN_EGOS = 2000
-_ALTER_SUMMARY_DRAWS = 200
-_LEAST_DRAWS, _MOST_CELLS, _CELLS_PER_ALTER = 40, 500_000_000, 100
+_DRAWS_WITH_ALTERS, _PLACED_ALTERS = (40, 200), 1_000_000  # the least and most; over all of them
+_LEAST_DRAWS, _MOST_CELLS = 40, 500_000_000
 
 
 @dataclass(eq=False)
@@ -61,6 +62,7 @@ class Posterior:
         )
 
     def belief(self) -> Values:
+        self._follow_model_()
         return self.state or self.model.belief()
 
     def centre(self) -> Values:
@@ -92,6 +94,7 @@ class Posterior:
 
     def states(self, n: int, generator: torch.Generator, alters: bool) -> Iterator[Values]:
         """``n`` joint draws in batches; the alters' unknowns are included only on request."""
+        self._follow_model_()
         if self.draws:
             return self._stored_states(n, generator, alters and bool(self.model.alter_blocks))
         skipped = () if alters else self.model.per_alter
@@ -107,8 +110,7 @@ class Posterior:
         n = 400 if self._n_nodes(alters) < 20_000 else 100
         if self.draws:
             n = len(self.draws["z"])
-            n = min(n, _ALTER_SUMMARY_DRAWS) if alters else n
-            cells = max(cells, _CELLS_PER_ALTER * len(self.model.network.alters) * alters)
+            n = len(self._with_alters) if alters and self.model.network.alters else n
             n = min(n, max(_LEAST_DRAWS, _MOST_CELLS // cells))
         return self.states(n, self.model.generator(0), alters)
 
@@ -125,6 +127,21 @@ class Posterior:
             return iter([as_batch(self.belief() if is_guide else model.belief())])
         return self.summary_states(alters, cells)
 
+    def _follow_model_(self) -> None:
+        """A user may move ``fit.model`` to another device."""
+        device = self.model.like.device
+        if self.state and self.state["z"].device != device:
+            for own in (
+                self.state,
+                self.covariances,
+                self.draws,
+                self.alter_draws,
+                self.nodes or {},
+            ):
+                own.update({k: one.to(device) for k, one in own.items() if isinstance(one, Tensor)})
+            for cached in ("integral", "_placed"):
+                vars(self).pop(cached, None)
+
     def _n_nodes(self, alters: bool) -> int:
         network = self.model.network
         return len(network.egos) * len(self.model.paths) + len(network.alters) * alters
@@ -134,19 +151,39 @@ class Posterior:
         pool = torch.arange(len(self.draws["z"]), device=like.device)
         if alters and self.alter_draw_numbers is not None:
             pool = self.alter_draw_numbers.to(like.device)
+        elif alters and self.nodes is not None:
+            pool = pool[self._with_alters]
         chosen = torch.arange(n, device="cpu") * len(pool) // n
         if n < len(pool):  # an even stride could keep hitting the same chains
             chosen = torch.randperm(len(pool), generator=generator, device=like.device)[:n].cpu()
         for part in chosen.split(batch_sizes(n, self._n_nodes(alters) * (like.shape[1] + 1))):
             values = {name: value[pool[part]].to(like) for name, value in self.draws.items()}
             if alters and self.nodes is not None:
-                nodes = Quadrature(**self.nodes)
-                states = ({name: values[name][k] for name in values} for k in range(len(part)))
-                drawn = [self.integral.draw(nodes, state, generator) for state in states]
+                drawn = [self._alters_in(self._with_alters[k]) for k in part.tolist()]
                 values |= {name: torch.stack([one[name] for one in drawn]) for name in drawn[0]}
             elif alters:
                 values |= {name: value[part].to(like) for name, value in self.alter_draws.items()}
             yield values
+
+    @cached_property
+    def _with_alters(self) -> list[int]:
+        """The draws to which alters are added, from all chains and all along them."""
+        wanted = np.clip(_PLACED_ALTERS // len(self.model.network.alters), *_DRAWS_WITH_ALTERS)
+        return np.random.default_rng(0).permutation(len(self.draws["z"]))[:wanted].tolist()
+
+    def _alters_in(self, number: int) -> Values:
+        """The same for every answer, so they are kept, unless there are very many."""
+        if (drawn := self._placed.get(number)) is None:
+            state = {name: one[number].to(self.model.like) for name, one in self.draws.items()}
+            nodes = Quadrature(**self.nodes or {})
+            drawn = self.integral.draw(nodes, state, self.model.generator(number))
+            if len(self._placed) * len(drawn["w"]) < 4 * _PLACED_ALTERS:
+                self._placed[number] = drawn
+        return drawn
+
+    @cached_property
+    def _placed(self) -> dict[int, Values]:
+        return {}
 
     @cached_property
     def integral(self) -> AlterIntegral:

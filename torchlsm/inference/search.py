@@ -17,10 +17,10 @@ from torchlsm.inference.em import ascend_by_em
 from torchlsm.inference.lbfgs import Ascent
 from torchlsm.inference.plan import Plan, choose_sums_, plan_search
 from torchlsm.inference.starts import start_prior_, starting_positions
-from torchlsm.model.families import Poisson
+from torchlsm.model.families import NegativeBinomial, Poisson
 from torchlsm.model.joint import JointModel
 from torchlsm.model.priors import Gaussian
-from torchlsm.model.tensors import Values, as_batch, detached, joined, member
+from torchlsm.model.tensors import Values, as_batch, detached, joined, member, tile_pairs
 from torchlsm.model.walks import DRIFT
 from torchlsm.progress import Progress
 
@@ -30,7 +30,6 @@ _FINAL_TOLERANCE, _FINAL_TOLERANCE_PER_NODE = 1e-7, 2e-9
 # A large network, or a fit that calibration follows, stops when nodes move by about a hundredth
 # of their spread. Among very many egos, the few without a firm place would creep on for ever.
 _LARGE_TOLERANCE, _TOLERANCE_PER_NODE, _TOLERANCE_PER_EGO = 2.0, 1e-5, 2e-4
-_NUMBERS_AT_ONCE = 2**20  # parameters in one batch of restarts
 _SQUEEZE = 0.3  # of σ; in a tight prior, groups can still pass through one another
 _SQUEEZED_PASSES = 80
 
@@ -144,7 +143,7 @@ class Searcher:
         searched = detached({name: own[name] for name in own if name in free})
         if (plan.from_own_state and plan.restarts == 1) or not searched:
             return [({}, torch.zeros(1, dtype=torch.float64, device="cpu"), True) for _ in numbers]
-        at_once = max(1, _NUMBERS_AT_ONCE // sum(part.numel() for part in own.values()))
+        at_once = max(1, 2 * tile_pairs(rough.like) // sum(part.numel() for part in own.values()))
         if not (plan.method == "lbfgs" and rough.is_stock and len(searched) == len(own)):
             at_once = 1
         tolerance = max(_LARGE_TOLERANCE, coarsest) if plan.large else _SEARCH_TOLERANCE
@@ -181,7 +180,7 @@ def _anneal(model: JointModel, starts: Values, tolerance: float, passes: int, ti
 
     Where ties are rare the two families nearly agree. Models that no such mesh serves are left.
     """
-    if not all(family.binary or family.exponential for family in model.families):
+    if not all(x.binary or x.exponential or type(x) is NegativeBinomial for x in model.families):
         return starts
     twin = copy.deepcopy(model, {id(buffer): buffer for buffer in model.buffers()})
     for block in twin.blocks:

@@ -96,7 +96,8 @@ class Predictor:
     def strips(self, depth: int = 0) -> Iterator[slice]:
         """Runs of columns whose tiles leave room for ``depth`` more numbers for each pair."""
         depth += self.rows.shape[:-2].numel() + 3 * bool(self.terms)
-        return strips(self.pairs.n_rows, self.pairs.n_columns, self.rows, depth)
+        n_rows, n_columns = self.pairs.shape
+        return strips(n_rows, n_columns, self.rows, depth, self.runs_users_code)
 
     def factors(self) -> tuple[Tensor, Tensor]:
         """Under a quadratic geometry, two matrices whose product is η less the pair terms."""
@@ -133,6 +134,10 @@ class Predictor:
     @property
     def is_built_in(self) -> bool:
         return type(self.geometry) in GEOMETRIES.values()
+
+    @property
+    def runs_users_code(self) -> bool:
+        return not self.is_built_in or any(term.unknown_names is None for term in self.terms)
 
     @property
     def parameters(self) -> Values:

@@ -52,10 +52,8 @@ class Encoding(nn.Module):
         )
         if isinstance(output, Tensor):
             return output.to(self.like), None
-        if not isinstance(output, tuple | list) or [isinstance(x, Tensor) for x in output] != [
-            1,
-            1,
-        ]:
+        is_pair = isinstance(output, tuple | list) and len(output) == 2
+        if not (is_pair and all(isinstance(one, Tensor) for one in output)):
             raise InputError(
                 "An encoder must return the means, or the pair (means, log variances)."
             )

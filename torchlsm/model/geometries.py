@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from torchlsm.errors import InputError
 from torchlsm.model.priors import Gaussian, Prior, SkewNormal
-from torchlsm.model.tensors import keep
+from torchlsm.model.tensors import eigenvalues, keep
 
 _APEX = 1e-12  # rounds the cone of a distance at zero, where it has no gradient
 # The heavy tail's bound: its rule over rates, the distances at which it is checked, and how sharp
@@ -84,7 +84,7 @@ class Squared(Radial):
 
     def blurred(self, covariance: Tensor) -> tuple[Tensor, Tensor]:
         """W and c for which log E exp(−|d + ε|²) = c − |Wd|², where ε has this covariance."""
-        whitening = _whitening(covariance)
+        whitening = _Whitening.apply(covariance)
         return whitening, whitening.diagonal(0, -2, -1).log().sum(-1)
 
 
@@ -121,7 +121,7 @@ class HeavyTailed(Radial):
         covariance, so c is its largest value along those.
         """
         tail = log_tail.exp()[..., None]
-        spreads = 2 * _eigenvalues(covariance.nan_to_num(1, 1, 1))[..., None]
+        spreads = 2 * eigenvalues(covariance.nan_to_num(1, 1, 1))[..., None]
         # An even rule in log λ, over all but about exp(−12) of the mass on either side.
         reach = (24 / tail).sqrt()
         low, high = -reach - (12 / tail).clamp(max=12), (1 + reach + reach**2 / 2).log()
@@ -141,7 +141,7 @@ class HeavyTailed(Radial):
         # A light tail has nearly one gap everywhere, and any margin would shift the intercept.
         sharpness = _SHARPNESS * (1 + tail[..., 0] / 5)
         largest = (sharpness[..., None, None] * gaps).logsumexp((-2, -1)) / sharpness
-        return _whitening(covariance), largest
+        return _Whitening.apply(covariance), largest
 
 
 class Dot(Geometry):
@@ -170,22 +170,36 @@ def factors(
     )
 
 
-def _eigenvalues(matrices: Tensor) -> Tensor:
-    """By formula where there is one, since ``eigvalsh`` waits for the device."""
-    diagonal = matrices.diagonal(0, -2, -1)
-    if matrices.shape[-1] != 2:
-        return diagonal if matrices.shape[-1] == 1 else torch.linalg.eigvalsh(matrices)
-    middle = diagonal.mean(-1)
-    squares = (diagonal[..., 0] - middle).square() + matrices[..., 0, 1] * matrices[..., 1, 0]
-    half_gap = (squares + _APEX * middle.square()).sqrt()
-    return torch.stack([middle - half_gap, middle + half_gap], -1)
+class _Whitening(torch.autograd.Function):
+    """Triangular W with WᵀW = (I + 2S)⁻¹. Autograd's own derivative takes three more solves."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(covariance: Tensor) -> Tensor:
+        identity = torch.eye(covariance.shape[-1], dtype=covariance.dtype, device=covariance.device)
+        root = torch.linalg.cholesky_ex(torch.add(identity, covariance, alpha=2)).L
+        return torch.linalg.solve_triangular(root, identity, upper=False)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        ctx.save_for_backward(output)
+        ctx.save_for_forward(output)
+
+    @staticmethod
+    def jvp(ctx: Any, change: Tensor) -> Tensor:
+        (root,) = ctx.saved_tensors
+        return _folded(root @ change @ root.mT) @ root
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Tensor:
+        (root,) = ctx.saved_tensors
+        return root.mT @ _folded(upstream @ root.mT) @ root
 
 
-def _whitening(covariance: Tensor) -> Tensor:
-    """W with WᵀW = (I + 2S)⁻¹."""
-    identity = torch.eye(covariance.shape[-1], dtype=covariance.dtype, device=covariance.device)
-    root = torch.linalg.cholesky_ex(torch.add(identity, covariance, alpha=2)).L
-    return torch.linalg.solve_triangular(root, identity, upper=False)
+def _folded(matrices: Tensor) -> Tensor:
+    """−2 times the lower triangle, with half the diagonal."""
+    return (matrices.tril() + matrices.tril(-1)).neg()
 
 
 def as_geometry(geometry: Any) -> Geometry:

@@ -16,10 +16,7 @@ from torchlsm.model.encoder import Encoding
 from torchlsm.model.families import FAMILIES, Family
 from torchlsm.model.geometries import BOUNDED, GEOMETRIES, Geometry, as_geometry
 from torchlsm.model.latents import Effects, Latent, Positions, draw
-from torchlsm.model.layers import (
-    LayerSlopes,
-    as_families,
-)
+from torchlsm.model.layers import LayerSlopes, as_families
 from torchlsm.model.options import ModelOptions
 from torchlsm.model.precision import full_precision
 from torchlsm.model.priors import Gaussian, Mixture, Prior, as_prior
@@ -311,8 +308,12 @@ class JointModel(nn.Module):
     @property
     def turns_freely(self) -> bool:
         """Whether turning the whole map leaves the density as it is."""
-        is_round = isinstance(self.prior, Gaussian) and self.encoder is None
-        return is_round and self.is_stock and self.geometry.symmetries(self.like)[0]
+        return isinstance(self.prior, Gaussian) and self.likelihood_turns
+
+    @property
+    def likelihood_turns(self) -> bool:
+        """Whether only the prior could mind a turn of the whole map."""
+        return self.is_stock and self.encoder is None and self.geometry.symmetries(self.like)[0]
 
     @property
     def is_noisy(self) -> bool:

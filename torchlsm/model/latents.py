@@ -28,6 +28,7 @@ class Latent(nn.Module):
     raw_scale: Tensor
     information: Tensor
     weight: Tensor | None
+    _centres: Tensor | None
     is_gaussian = False
 
     def __init__(self, name: str, prior: Prior, information: Any, start: Any = None) -> None:
@@ -42,6 +43,8 @@ class Latent(nn.Module):
     def use_prior_(self, prior: Prior) -> None:
         self.prior: Prior
         vars(self)["prior"] = prior  # not as a child: the model owns the one prior with weights
+        mean = getattr(prior, "mean", None)
+        keep(self, _centres=mean if isinstance(mean, np.ndarray) else None)
         self.rough_prior_variance = prior.variance if isinstance(prior, Gaussian) else 1.0
 
     def moments(self) -> Values:
@@ -59,15 +62,20 @@ class Latent(nn.Module):
         return self.total(prior.log_density(value, values, variance)[..., None])
 
     @property
+    def centre(self) -> Any:
+        """Its prior's mean: a number, or a tensor on its own device."""
+        return getattr(self.prior, "mean", 0.0) if self._centres is None else self._centres
+
+    @property
     def scale_name(self) -> str:
         """The name of its prior's log standard deviation, if that is learned."""
         return getattr(self.prior, "log_scale", "")
 
     def squares(self, values: Values) -> Tensor:
         """E Σ (θ − prior mean)²."""
-        name, centre = self.name, getattr(self.prior, "mean", 0.0)
+        name, centre = self.name, self.centre
         is_zero = isinstance(centre, float) and not centre
-        squares = (values[name] if is_zero else values[name] - _like(centre, self)).square()
+        squares = (values[name] if is_zero else values[name] - centre).square()
         if (covariance := values.get(f"{name}.covariance")) is not None:
             return self.total(squares).add(trace(covariance), alpha=self.size / self.shape[-1])
         variance = values.get(f"{name}.variance")

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.cluster.vq import kmeans
 from torch import Tensor, distributions, nn
 
 from torchlsm.errors import InputError, check_whole
@@ -178,6 +177,8 @@ class Mixture(Prior):
         }
 
     def start(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        from scipy.cluster.vq import kmeans  # slow to import
+
         points = points[:: 1 + len(points) // _POINTS_FOR_KMEANS]
         centres = kmeans(points, min(self.k, len(points)), 5, seed=0)[0]
         return {"mixture_centres": np.pad(centres, ((0, self.k - len(centres)), (0, 0)))}

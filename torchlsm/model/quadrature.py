@@ -1,15 +1,21 @@
 """Nodes and weights for integrating over one alter's position and activity."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
+import torch.nn.functional as F
+from scipy.special import chdtri, ndtr
 from torch import Tensor
 
+from torchlsm.model.geometries import factors
 from torchlsm.model.priors import LOG_2PI
+from torchlsm.model.tensors import take
 
 MAX_GRID_DIM = 3
 _SOBOL_NODES = 1024
+_FOLLOWING_NODES = 24, 256  # for each ego, and at least
+_PRIOR_SHARE, _BELL = 6, 0.7  # one in so many follows the prior; a little over exp(−d²)'s variance
 _TAIL = 4.5  # standard deviations of the prior that are covered
 _ACTIVITY_TAIL = 3.7
 _ACTIVITY_SPACING = 0.9
@@ -73,7 +79,9 @@ def make_quadrature(
     activities = activities.to(egos)
     rest = activities, (-activities.square() / 2).log_softmax(0)
     if dim > MAX_GRID_DIM:
-        positions = scale * sobol_normal(round(_SOBOL_NODES * density), dim).to(egos)
+        each, least = _FOLLOWING_NODES
+        count = min(max(each * egos.shape[-2], least), _SOBOL_NODES) if near_egos else _SOBOL_NODES
+        positions = scale * _even_radii(round(count * density), dim).to(egos)
         even, none = torch.zeros_like(positions[:, 0]).log_softmax(0), egos.new_zeros(0)
         return Quadrature(positions, even, *rest, none, none.long(), scale)
 
@@ -92,6 +100,35 @@ def make_quadrature(
     return Quadrature(grid[cells], log_weight, *rest, axis, cells, scale, 1, 2 * half * spacing)
 
 
+def following(nodes: Quadrature, egos: Tensor, peaks: Tensor, scale: Tensor) -> Quadrature:
+    """Sobol nodes, moved to where these egos meet alters under a prior of this ``scale``.
+
+    In many dimensions fixed nodes are so sparse that an ego could hide between them. These are
+    importance samples of a mixture: the prior, and for each ego a bell that widens with its η at
+    distance zero, ``peaks``.
+    """
+    noise, dim = (nodes.positions / nodes.scale).to(egos).mT, egos.shape[-1]
+    n_near = noise.shape[1] - noise.shape[1] // _PRIOR_SHARE
+    stride = 1 + egos.shape[-2] // n_near
+    egos, variance = egos[..., ::stride, :], scale.square()[..., None]
+    n, each = egos.shape[-2], n_near // egos.shape[-2]
+    bell = _BELL * (1 + F.softplus(peaks[..., ::stride]) / dim)
+    shrink = variance / (variance + bell)
+    centres = F.pad(shrink[..., None] * egos, (0, 0, 0, 1))
+    variances = torch.cat([shrink * bell, variance], -1)
+    order = torch.arange(noise.shape[1], device=egos.device)
+    owner = (order // each).clamp(max=n)
+    points = torch.addcmul(
+        take(centres.mT, owner), take(variances.sqrt(), owner)[..., None, :], noise
+    )
+    counts = torch.zeros_like(order[: n + 1]).scatter_add_(0, owner, torch.ones_like(owner))
+    levels = counts.log() - dim / 2 * (variances.log() + LOG_2PI)
+    left, right = factors(centres.mT, points, 0.0, 0.0, (1.0, 0.5))
+    log_mixture = (levels[..., None] + (left / variances[..., None, :]).mT @ right).logsumexp(-2)
+    log_weight = log_normal(points.mT, nodes.scale) - log_mixture
+    return replace(nodes, positions=points.mT.double(), log_weight=log_weight.double())
+
+
 def log_normal(points: Tensor, scale: float) -> Tensor:
     return -((points / scale).square() + 2 * math.log(scale) + LOG_2PI).sum(-1) / 2
 
@@ -101,4 +138,11 @@ def sobol_normal(count: int, dim: int) -> Tensor:
     with torch.device("cpu"):
         uniform = torch.quasirandom.SobolEngine(dim, scramble=True, seed=0).draw(count // 2)
     half = torch.special.ndtri(uniform.double().clamp(1e-6, 1 - 1e-6))
-    return torch.cat([half, -half])
+    return torch.stack([half, -half], 1).flatten(0, 1)
+
+
+def _even_radii(count: int, dim: int) -> Tensor:
+    """As ``sobol_normal``, and any run of these points has evenly spread radii too."""
+    points = sobol_normal(count, dim + 1)
+    squares = chdtri(dim, ndtr(points[::2, :1].numpy())).repeat(2, 0)
+    return F.normalize(points[:, 1:]) * torch.from_numpy(squares).sqrt()

@@ -18,7 +18,13 @@ from torchlsm.model.geometries import Squared
 from torchlsm.model.held_out import HeldOut
 from torchlsm.model.pairs import ABSENT
 from torchlsm.model.priors import Gaussian, Prior
-from torchlsm.model.quadrature import Quadrature, activity_nodes, log_normal, make_quadrature
+from torchlsm.model.quadrature import (
+    Quadrature,
+    activity_nodes,
+    following,
+    log_normal,
+    make_quadrature,
+)
 from torchlsm.model.tensors import Values, detached, take
 from torchlsm.model.terms import ALTER_ACTIVITY, ALTER_ACTIVITY_SCALE, slope_name
 from torchlsm.model.walks import DRIFT, Paths
@@ -224,7 +230,7 @@ class Selection:
     def log_factor(self, values: Values) -> Tensor:
         """Σ over alters of log P(seen | its observed ties, position and activity) − log P(seen)."""
         exposure = self.exposure(self._covering(values), values)
-        if self._has_known_masses:
+        if self._has_known_masses and self.nodes.width:
             self._match_masses_(exposure, values)
         total = -self.log_seen(exposure)
         if self.held_out.has_short:
@@ -268,7 +274,7 @@ class Selection:
     @property
     def _has_known_masses(self) -> bool:
         is_squared = type(self.blocks[0].geometry) is Squared
-        return is_squared and isinstance(self.prior, Gaussian) and bool(self.nodes.width)
+        return is_squared and isinstance(self.prior, Gaussian)
 
     def _match_masses_(self, exposure: Exposure, values: Values) -> None:
         """Shift each ego's η so that the nodes give it exactly its E exp(−ρ|z − w|²).
@@ -296,6 +302,13 @@ class Selection:
         Otherwise a map could gain without limit by leaving the grid, where nobody seems to be seen.
         """
         nodes, egos = self.nodes, values["z"]
+        if not nodes.width and self._has_known_masses:
+            scale = cast(Gaussian, self.prior).scale(values) + egos.new_zeros(egos.shape[:-2])
+            rows = (eta.row_offset.expand_as(egos[..., 0]) for eta in self.predictors(values))
+            peaks = torch.stack(list(rows)).logsumexp(0)
+            if ALTER_ACTIVITY_SCALE in values:  # the alters that are seen are the more active
+                peaks = peaks + values[ALTER_ACTIVITY_SCALE].exp()[..., None]
+            return following(nodes, egos, peaks, scale)
         if not nodes.width:
             return nodes
         farthest = egos.square().sum(-1).amax(-1).sqrt()

@@ -21,6 +21,8 @@ Index = Tensor | slice
 
 # Pairs in one tile, over the whole batch. A CPU wants them in cache; a GPU wants few launches.
 TILE_PAIRS = {"cpu": 2**19, "accelerator": 2**26}
+USER_PAIRS = 2**19  # at once for a user's network, which may keep hundreds of numbers for each
+MOST_DECOMPOSED = 4096  # matrices at once; cuSOLVER is reported to fail on tens of thousands
 
 
 class Stream(nn.Module):
@@ -62,10 +64,16 @@ def joined(batches: list[Values]) -> Values:
     return {name: torch.cat([one[name] for one in batches if name in one]) for name in batches[0]}
 
 
-def strips(n_rows: int, n_columns: int, like: Tensor, batch: int = 1) -> Iterator[slice]:
+def tile_pairs(like: Tensor) -> int:
+    return TILE_PAIRS["cpu" if like.device.type == "cpu" else "accelerator"]
+
+
+def strips(
+    n_rows: int, n_columns: int, like: Tensor, batch: int = 1, for_user: bool = False
+) -> Iterator[slice]:
     """Runs of columns that each make one tile on the device of ``like``."""
-    budget = TILE_PAIRS["cpu" if like.device.type == "cpu" else "accelerator"]
-    width = max(1, budget // (batch * n_rows))
+    pairs = tile_pairs(like) // batch
+    width = max(1, (min(pairs, USER_PAIRS) if for_user else pairs) // n_rows)
     return (slice(start, min(start + width, n_columns)) for start in range(0, n_columns, width))
 
 
@@ -92,6 +100,20 @@ def at_ends(
 
 def trace(matrices: Tensor) -> Tensor:
     return matrices.diagonal(0, -2, -1).sum(-1)
+
+
+def eigenvalues(matrices: Tensor) -> Tensor:
+    """Of symmetric matrices, ascending. Up to 2 × 2 by formula, which never waits for a device."""
+    diagonal, dim = matrices.diagonal(0, -2, -1), matrices.shape[-1]
+    if dim == 1:
+        return diagonal
+    if dim > 2:
+        parts = matrices.reshape(-1, dim, dim).split(MOST_DECOMPOSED)
+        return torch.cat(list(map(torch.linalg.eigvalsh, parts))).view_as(diagonal)
+    middle = diagonal.mean(-1)
+    squares = (diagonal[..., 0] - middle).square() + matrices[..., 0, 1] * matrices[..., 1, 0]
+    half_gap = (squares + 1e-30).sqrt()  # so that equal ones have a gradient
+    return torch.stack([middle - half_gap, middle + half_gap], -1)
 
 
 def keep(module: nn.Module, **arrays: np.ndarray | None) -> None:

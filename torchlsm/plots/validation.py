@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from torchlsm.analysis.scores import CrossValidation, roc_curve
 from torchlsm.plots.canvas import GREY, axes_or_new, open_frame, set_heading
-
-if TYPE_CHECKING:
-    from torchlsm.analysis.scores import CrossValidation
 
 _BINS = 10
 
 
 def roc(scores: CrossValidation, ax: Axes | None = None) -> Axes:
     """A curve for each row of ``cross_validate``'s result: the mean of its folds' curves."""
-    from sklearn.metrics import roc_curve
-
     ax, grid = axes_or_new(ax, 6.5, 6), np.linspace(0, 1, 501)
     for name, own in scores.predictions.groupby("model", sort=False):
-        curves = (roc_curve(fold["tie"], fold["score"])[:2] for _, fold in own.groupby("fold"))
+        curves = (roc_curve(fold["tie"], fold["score"]) for _, fold in own.groupby("fold"))
         found = np.mean([np.interp(grid, *curve) for curve in curves], axis=0)
         style = "-" if own["is_probability"].all() else "--"
         label = f"{name} (AUC {scores.loc[name, 'auc']:.3f})"

@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     from torchlsm.analysis.answers import Answers
     from torchlsm.data.network import EgoNetwork
 
-_MOST_DRAWS, _FEWEST_DRAWS = 200, 40  # fewer could not show a 95% band
-_PAIRS_TO_SIMULATE = 3e8
+_MOST_DRAWS, _FEWEST_DRAWS = 100, 40  # fewer could not show a 95% band
+_PAIRS_TO_SIMULATE = 3e8  # at most, and a third of that if it gives enough draws
 _SLICE = 50_000  # what building one more period or layer costs, in pairs
 MOST_COMPARED, _REMOVED = 300, 3
+_FAR_ON_THE_MAP = 4000  # pairs, of which the furthest in the posterior are shown
 _TOP = 100  # rows of each ranked answer
 
 
@@ -142,7 +143,7 @@ class Contents:
 
     @cached_property
     def furthest(self) -> pd.DataFrame:
-        """The distances among all egos, or the most tied of very many, largest first.
+        """The longest distances among all egos, or the most tied of very many, largest first.
 
         Those between separate components mean nothing, and are left out unless there are no others.
         """
@@ -150,6 +151,9 @@ class Contents:
         pairs = np.array([*combinations(most_tied_egos(network, MOST_COMPARED), 2)])
         if (is_joined := piece[pairs[:, 0]] == piece[pairs[:, 1]]).any():
             pairs = pairs[is_joined]
+        centres = self.fit.posterior.positions("z")[0]
+        apart = self.fit.model.geometry.distance(*centres[pairs.T]).detach().cpu().numpy()
+        pairs = pairs[np.argsort(-apart, kind="stable")[:_FAR_ON_THE_MAP]]
         table = self.fit.distances(network.labels.to_numpy()[pairs])
         return table.sort_values("mean", ascending=False)
 
@@ -175,4 +179,4 @@ def _affordable_draws(network: EgoNetwork) -> int:
     paths = np.square(network.Y.sign().sum(axis=1), dtype=float).sum()
     pairs = (len(network.egos) * len(network.labels) + _SLICE) * len(network.every_slice) - _SLICE
     draws = int(_PAIRS_TO_SIMULATE / (pairs + paths / 4))
-    return min(draws, _MOST_DRAWS) if draws >= _FEWEST_DRAWS else 0
+    return int(np.clip(draws // 3, _FEWEST_DRAWS, _MOST_DRAWS)) if draws >= _FEWEST_DRAWS else 0

@@ -144,9 +144,8 @@ def _move_in(scratch: Path, folder: Path, names: Collection[str], earlier: set[s
     written = {p.relative_to(scratch).as_posix() for p in scratch.rglob("*") if p.is_file()}
     outputs = written & set(names)
     others = _read_manifest(folder) - set(names)  # those of another command
-    _write_manifest(
-        folder, others | earlier | outputs
-    )  # an interrupted move leaves all of them ours
+    # An interrupted move leaves all of them ours.
+    _write_manifest(folder, others | earlier | outputs)
     for name in sorted(written):
         target = folder / name
         target.parent.mkdir(exist_ok=True)

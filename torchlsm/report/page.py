@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from plotly.offline import get_plotlyjs
 
 from torchlsm.analysis.estimates import fading
 from torchlsm.analysis.goodness import misfits
@@ -106,9 +107,8 @@ def render_page(
 
 def _scripts() -> list[str]:
     """The page's policy lets only these run."""
-    sources = [("plotly", "package_data/plotly.min.js")]
-    sources += [("torchlsm.report", name) for name in ("people.js", "map.js")]
-    return [files(package).joinpath(name).read_text("utf-8") for package, name in sources]
+    own = (files("torchlsm.report").joinpath(name) for name in ("people.js", "map.js"))
+    return [get_plotlyjs(), *(path.read_text("utf-8") for path in own)]
 
 
 def _day(when: Any) -> str:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchlsm.data.arrow_labels import numbered
 from torchlsm.data.assembly import assemble
 from torchlsm.data.labels import as_labels
 from torchlsm.data.network import EGO_BLOCK, EgoNetwork
+from torchlsm.data.readers.arrow_labels import numbered
 from torchlsm.data.readers.axes import in_slices, with_distinct_names
 from torchlsm.data.readers.calls import WITHHELD, Calls, two_mode_error
 from torchlsm.data.readers.directions import UNKNOWN

@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from torchlsm.data.arrow_labels import matching
 from torchlsm.data.counts import MISSING_WORDS, parse_numbers
+from torchlsm.data.readers.arrow_labels import matching
 from torchlsm.data.readers.column_names import (
     named_pairs,
     names_no_people,

@@ -6,8 +6,8 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from torchlsm.data.arrow_labels import matching
 from torchlsm.data.labels import as_labels
+from torchlsm.data.readers.arrow_labels import matching
 from torchlsm.data.readers.headers import shape_of
 from torchlsm.data.readers.spellings import is_phone_number
 from torchlsm.errors import InputError

@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from torchlsm.data.arrow_labels import numbered
 from torchlsm.data.labels import as_labels
+from torchlsm.data.readers.arrow_labels import numbered
 from torchlsm.data.readers.cells import SPACES, Grid, read_cells, read_sheets
 from torchlsm.data.readers.column_names import plain_name
 from torchlsm.data.readers.files import PARQUET, Source, format_of, local_path

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from torchlsm.data.arrow_labels import as_arrow, matching
+from torchlsm.data.readers.arrow_labels import as_arrow, matching
 from torchlsm.data.wording import examples
 from torchlsm.errors import InputError
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from scipy import sparse
 
+from torchlsm.cli.flags import as_flags
+from torchlsm.cli.read_settings import READ_KEYS, read_network, with_flags
+from torchlsm.cli.settings_file import check_table, given_flags, read_tables
 from torchlsm.data.described import describe_slices
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.wording import examples
-from torchlsm.flags import as_flags
-from torchlsm.read_settings import READ_KEYS, read_network, with_flags
-from torchlsm.settings_file import check_table, given_flags, read_tables
 
 _MOST_TIES, _MOST_LABELS = 10, 5
 

@@ -13,13 +13,13 @@ import torch
 
 from torchlsm import fitting
 from torchlsm.analysis.clusters import ego_categories
+from torchlsm.cli.read_settings import READ_KEYS, read_network, with_flags
+from torchlsm.cli.settings_file import check_table, given_flags, keywords, read_tables
+from torchlsm.cli.term_settings import TERM_KEYS, Attributes, make_terms
 from torchlsm.data.network import EgoNetwork
 from torchlsm.errors import InputError, check_whole
 from torchlsm.inference.calibration import Calibration
 from torchlsm.model.options import ModelOptions
-from torchlsm.read_settings import READ_KEYS, read_network, with_flags
-from torchlsm.settings_file import check_table, given_flags, keywords, read_tables
-from torchlsm.term_settings import TERM_KEYS, Attributes, make_terms
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 

@@ -14,8 +14,8 @@ from typing import Annotated, Any
 import typer
 
 from torchlsm import __version__
+from torchlsm.cli.flags import as_flags
 from torchlsm.errors import InputError
-from torchlsm.flags import as_flags
 
 app = typer.Typer(
     add_completion=False,
@@ -166,7 +166,7 @@ def _root(
 def demo(out: Out = Path("demo"), config: ConfigFile = None) -> None:
     """Analyse a simulated wiretap investigation."""
     with _plain_errors():
-        from torchlsm.commands import run_demo
+        from torchlsm.cli.commands import run_demo
 
         _say(run_demo(out.expanduser(), config))
 
@@ -175,7 +175,7 @@ def demo(out: Out = Path("demo"), config: ConfigFile = None) -> None:
 def inspect(files: Files, config: ConfigFile = None, **flags: Any) -> None:
     """Show what would be read from the files, without fitting it."""
     with _plain_errors():
-        from torchlsm.inspect_command import inspect_files
+        from torchlsm.cli.inspection import inspect_files
 
         _say(inspect_files(files, config, flags))
 
@@ -195,7 +195,7 @@ def fit(
     A flag overrides the same setting in --config.
     """
     with _plain_errors():
-        from torchlsm.commands import fit_files
+        from torchlsm.cli.commands import fit_files
 
         _say(fit_files(files, out.expanduser(), config, flags, pseudonymise))
 
@@ -215,7 +215,7 @@ def cross_validate(
     If there are covariates, each model is tried without and with them.
     """
     with _plain_errors():
-        from torchlsm.commands import cross_validate_files
+        from torchlsm.cli.commands import cross_validate_files
 
         compared = {name: values for name, values in (("dim", dim), ("family", family)) if values}
         _say(cross_validate_files(files, out.expanduser(), config, flags, folds, compared))
@@ -229,7 +229,7 @@ def cross_validate(
 def segments(files: Files, out: Out, **flags: Any) -> None:
     """Describe kinds of alters, or of a table's rows, by AND/OR rules."""
     with _plain_errors():
-        from torchlsm.segments_command import segment_files
+        from torchlsm.cli.segmenting import segment_files
 
         _say(segment_files(files, out.expanduser(), flags))
 

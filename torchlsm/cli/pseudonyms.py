@@ -11,15 +11,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from torchlsm.cli.flags import QUOTED
+from torchlsm.cli.term_settings import Attributes
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.services import is_placeholder
 from torchlsm.data.ties import EGO_BLOCK, Events, Ties
 from torchlsm.distributed import share
 from torchlsm.errors import InputError
 from torchlsm.files import replacing
-from torchlsm.flags import QUOTED
 from torchlsm.report.spreadsheets import FORMULA
-from torchlsm.term_settings import Attributes
 
 _HEADER = ["pseudonym", "label"]
 _PSEUDONYM = r"P\d{4,}"

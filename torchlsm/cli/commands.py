@@ -1,4 +1,4 @@
-"""What the commands do. ``cli`` declares them, and imports this only to run one.
+"""What the commands do. The package declares them, and imports this only to run one.
 
 Each returns the text for the terminal. Under torchrun, all processes but the first only compute,
 and return None.
@@ -15,21 +15,21 @@ from typing import Any
 from torchlsm import fitting
 from torchlsm.analysis.clusters import check_number_of_clusters
 from torchlsm.analysis.profiles import node_of
-from torchlsm.config import Config, read_config
+from torchlsm.cli.config import Config, read_config
+from torchlsm.cli.flags import as_flags
+from torchlsm.cli.pseudonyms import Pseudonyms, check_key_path
+from torchlsm.cli.read_settings import filtered
+from torchlsm.cli.term_settings import Attributes
 from torchlsm.data.case import simulate_case
 from torchlsm.data.labels import as_labels
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.readers.edges import read_edges
 from torchlsm.distributed import is_first_process
 from torchlsm.errors import InputError
-from torchlsm.flags import as_flags
-from torchlsm.pseudonyms import Pseudonyms, check_key_path
-from torchlsm.read_settings import filtered
 from torchlsm.report.contents import Contents
 from torchlsm.report.findings import in_text
 from torchlsm.report.folder import PSEUDONYMISED, check_no_labels, updating
 from torchlsm.report.outputs import OUTPUT_NAMES, VALIDATION_NAMES, write_outputs, write_validation
-from torchlsm.term_settings import Attributes
 from torchlsm.validation import cross_validate
 
 
@@ -149,9 +149,8 @@ def _analyse(
     colour, k = config.colour(network, attributes), config.report.get("clusters")
     check_number_of_clusters(k, network)  # before the wait for the fit
     with warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "The fit did not|The sampler stopped"
-        )  # the summary says so
+        # The summary says so.
+        warnings.filterwarnings("ignore", "The fit did not|The sampler stopped")
         fit = fitting.fit(network, **config.fit_options(attributes, network.layers))
     if scratch is None:
         return None

@@ -7,23 +7,23 @@ from typing import Any
 
 import pandas as pd
 
+from torchlsm.cli.flags import as_flags
+from torchlsm.cli.pseudonyms import Pseudonyms, check_key_path, read_key
+from torchlsm.cli.read_settings import read_network
+from torchlsm.cli.settings_file import given_flags
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.node_table import read_node_table
 from torchlsm.data.wording import examples
 from torchlsm.errors import InputError, check_whole
-from torchlsm.flags import as_flags
 from torchlsm.gap.description import Description
 from torchlsm.gap.module import MindTheGap
 from torchlsm.gap.table import as_table
 from torchlsm.plots.canvas import as_png
 from torchlsm.plots.segments import check_alters, segment_positions, segment_rules
-from torchlsm.pseudonyms import Pseudonyms, check_key_path, read_key
-from torchlsm.read_settings import read_network
 from torchlsm.report.folder import PSEUDONYMISED, check_no_labels, updating
 from torchlsm.report.outputs import VALIDATION_NAMES
 from torchlsm.report.spreadsheets import write_csv
 from torchlsm.result import Fit, load
-from torchlsm.settings_file import given_flags
 
 # A folder of its own, since some names are also those of the outputs of a fit.
 SUBFOLDER = "segments"

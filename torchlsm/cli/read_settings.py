@@ -5,12 +5,12 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from torchlsm.cli.settings_file import keywords
 from torchlsm.data.network import EgoNetwork
 from torchlsm.data.node_table import read_node_table
 from torchlsm.data.readers.edges import read_edges
 from torchlsm.data.readers.matrix_file import read_matrix
 from torchlsm.errors import InputError
-from torchlsm.settings_file import keywords
 
 _AFTERWARDS = {"filter_degree": int, "every": str, "at": list | str | date, "tapped": Path}
 READ_KEYS = keywords(read_edges) | {"matrix": bool} | _AFTERWARDS
