@@ -1,4 +1,4 @@
-"""Files of format version 1 must open, with the same values, in every later release.
+"""Files of each format version must open, with the same values, in every later release.
 
 Never write these files again: a change that breaks this test needs a migration.
 """
@@ -15,7 +15,11 @@ from tests.networks import random_network
 from tests.own_parts import Product, stored_own_parts
 
 FOLDER = Path(__file__).parent / "fixtures" / "version-1"
-EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+EXPECTED = {
+    f"{path.parent.name}/{name}": values
+    for path in sorted(FOLDER.parent.glob("version-*/expected.json"))
+    for name, values in json.loads(path.read_text()).items()
+}
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
 
 
@@ -34,7 +38,7 @@ def values_of(saved):
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_stored_file_opens_with_its_values(name):
-    saved = lsm.load(FOLDER / f"{name}.lsm")
+    saved = lsm.load(FOLDER.parent / f"{name}.lsm")
     for key, value in values_of(saved).items():
         np.testing.assert_allclose(np.ravel(value), EXPECTED[name][key], rtol=1e-5, atol=1e-6)
     assert saved.summary()

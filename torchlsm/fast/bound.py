@@ -86,7 +86,7 @@ class _Layout:
         gaussian = {name for name, one in factors if isinstance(one.prior, Gaussian)}
         self.left_out = [name for name in model.latents if name not in {*gaussian, *self.scales}]
         columns = []
-        fixed: list[Tensor] = []
+        fixed: list[float] = []
         for name, one in effects.items():
             prior: Any = one.prior if name in gaussian else Gaussian()
             place = len(self.scales) + len(fixed)
