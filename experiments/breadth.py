@@ -8,7 +8,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import torch
 from scipy import sparse
 
 import torchlsm as lsm
@@ -28,13 +30,19 @@ SHAPES = {
 }
 PLOTS = "positions", "ego_ties", "alter_ties", "alter_positions", "link_probabilities", "trace"
 MAIN = "from torchlsm.cli import main; main()"
-ANSWERS = "distances", "centrality", "clusters", "substitutes", "missing_links", "bridges"
+ANSWERS = (
+    *("distances", "centrality", "clusters", "substitutes", "missing_links", "bridges"),
+    *("diagnostics", "scales", "cluster_strength", "co_clustering", "key_players"),
+)
 
 
 def calls(network, folder):
     """Each name with its call. The caller sends each result back."""
     ties = sparse.hstack([sparse.triu(network.Y), network.X]).tocoo()
     log = pd.DataFrame({"source": network.labels[ties.row], "target": network.labels[ties.col]})
+    days = np.random.default_rng(0).integers(90, size=len(log))
+    log["time"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")
+    log["kind"] = np.where(days % 2, "call", "text")
     log.to_csv(folder / "calls.csv", index=False)
     (folder / "egos.csv").write_text("\n".join(["ego", *network.egos]))
     quick = {"calibrate": False, "restarts": 1}
@@ -55,7 +63,10 @@ def calls(network, folder):
     yield "goodness_of_fit(40)", partial(fit.goodness_of_fit, 40)
     for name in ("summary", "link_probabilities", *ANSWERS, "to_arviz"):
         yield name, getattr(fit, name)
+    yield "profile", partial(fit.profile, network.egos[0])
+    yield "impact", partial(fit.impact, network.egos[:3])
     if network.alters:
+        yield "next_targets", fit.next_targets
         yield "place_alters", partial(fit.place_alters, network.filter_alters(4))
         yield "MindTheGap(4), one start", partial(lsm.MindTheGap(4, restarts=1).fit, network)
     yield "cross_validate, 2 quick folds", partial(lsm.cross_validate, network, 2, **quick)
@@ -63,12 +74,27 @@ def calls(network, folder):
     yield "report", partial(fit.report, folder / "report.html")
     yield "save", partial(fit.save, folder / "fit.lsm")
     yield "load", partial(lsm.load, folder / "fit.lsm")
+    yield "fit, D = 5, one start, uncalibrated", partial(lsm.fit, network, dim=5, **quick)
+    z = torch.randn(len(network.egos), 16, requires_grad=True)
+    edges = torch.tensor(np.array(network.Y.nonzero())).long()
+    yield "Decoder, one gradient", lambda: lsm.Decoder().log_prob(z, edges).backward()
+
+    read = partial(lsm.read_edges, folder / "calls.csv", folder / "egos.csv")
+    timed_calls = yield "read_edges, with times", partial(read, time="time")
+    months = yield "split", partial(timed_calls.split, "month")
+    fit = yield "fit by month, likewise", partial(lsm.fit, months, **quick)
+    for name in ("handovers", "changes", "forecast"):
+        yield name, getattr(fit, name)
+    fit = yield "fit by kind, likewise", partial(lsm.fit, read(layer="kind"), **quick)
+    yield "layer_agreement", fit.layer_agreement
 
 
 def commands(network):
     files = ["calls.csv", "--egos", "egos.csv", "--out", "out"]
     yield "import", ["import torchlsm; torchlsm.fit"]
     yield "torchlsm --help", [MAIN, "--help"]
+    yield "torchlsm inspect", [MAIN, "inspect", *files[:3]]
+    yield "torchlsm demo", [MAIN, "demo"]
     yield "torchlsm fit", [MAIN, "fit", *files]
     quick = ["--no-calibrate", "--restarts", "1", "--folds", "2"]
     yield "torchlsm cross-validate", [MAIN, "cross-validate", *files, *quick]

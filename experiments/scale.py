@@ -18,6 +18,7 @@ from experiments.datasets import data_path
 from experiments.timing import peak_gigabytes
 
 SPREAD, MEAN_DEGREE = 3.0, 10
+SIMPLE = {"restarts": 1, "activity": False}
 
 
 def correlation(truth, estimate):
@@ -29,10 +30,10 @@ def sparse_network(n, seed=0, **options):
     return lsm.simulate(n, 0, seed, alpha=alpha, prior_scale=SPREAD, **options)
 
 
-def simulated(n, device, calibrate=True):
+def simulated(n, device, **options):
     network, truth = sparse_network(n)
     start = time.perf_counter()
-    fit = lsm.fit(network, restarts=1, activity=False, calibrate=calibrate, device=device)
+    fit = lsm.fit(network, device=device, **options)
     seconds, tied = time.perf_counter() - start, network.Y.sum(axis=1) > 0
     match, covered = correlation(truth.positions[tied], fit.positions()[tied]), score(fit, truth)
     alpha = f"alpha off by {covered['alpha_error']:.4f} with sd {covered['alpha_sd']:.4f}"
@@ -77,10 +78,11 @@ def investigation(device):
 CASES = {
     "grqc": lambda device: split("grqc", device),
     "facebook": lambda device: split("facebook", device),
-    "1e4": lambda device: simulated(10**4, device),
-    "1e5": lambda device: simulated(10**5, device),
-    "1e6": lambda device: simulated(10**6, device),
-    "1e6-quick": lambda device: simulated(10**6, device, calibrate=False),
+    "1e4": lambda device: simulated(10**4, device, **SIMPLE),
+    "1e5": lambda device: simulated(10**5, device, **SIMPLE),
+    "1e6": lambda device: simulated(10**6, device, **SIMPLE),
+    "1e6-default": lambda device: simulated(10**6, device),
+    "1e6-quick": lambda device: simulated(10**6, device, calibrate=False, **SIMPLE),
     "investigation": investigation,
 }
 

@@ -15,6 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 import torchlsm as lsm
 from experiments.mind_the_gap import recipe_a, zoo
 from torchlsm.archive import read_archive
+from torchlsm.gap import problem
 from torchlsm.gap.problem import Priors
 from torchlsm.gap.table import as_table
 
@@ -256,3 +257,14 @@ def test_bad_tables_are_named(data, message):
 def test_bad_options_are_named(call, message):
     with pytest.raises(lsm.InputError, match=message):
         call()
+
+
+def test_a_sample_guides_the_search_of_a_long_table_to_the_same_optimum(monkeypatch):
+    table = recipe_a(0, n=900)[0]
+    whole = quick(4).fit(table)
+    monkeypatch.setattr(problem, "_SAMPLED_ROWS", 400)
+    monkeypatch.setattr(problem, "_SAMPLED_CELLS", 0)
+    guided = quick(4).fit(table)
+    assert guided.elbo().item() != whole.elbo().item()
+    assert guided.elbo().item() == pytest.approx(whole.elbo().item(), rel=0.005)
+    assert adjusted_rand_score(guided.groups_, whole.groups_) == 1

@@ -142,3 +142,18 @@ def test_the_prior_scale_is_learned(scale):
     fit = lsm.fit(network, prior_scale="learn", restarts=2, calibrate=False)
     assert fit.model.prior_scale == pytest.approx(scale, rel=0.15)
     assert fit.elbo == pytest.approx(fit.model.elbo().item())
+
+
+@pytest.mark.parametrize("activity", [False, True])
+def test_the_rough_mesh_is_close_on_a_large_sparse_network(activity, device):
+    network = lsm.simulate(12_000, 0, alpha=-6.0)[0]
+    model = lsm.LatentSpaceModel(network, pairs="mesh", terms=[lsm.Activity()] * activity)
+    block = jitter(model, size=0.3).to(device).blocks[0]
+
+    def gradient(is_rough):
+        block.sums.is_rough = is_rough
+        total = block.sums.over_pairs(block.predictor(model.moments()))
+        return torch.autograd.grad(total, model.z.mean)[0]
+
+    fine, rough = gradient(False), gradient(True)
+    assert 0 < (rough - fine).norm() / fine.norm() < 0.05

@@ -39,7 +39,7 @@ class Mesh(Tiles):
     """Within about 1e-5. It waits for the device once, to read the extent of the clouds.
 
     What needs more than a first derivative falls back to the tiles. If it ``is_rough``, a large
-    sparse block is summed several times faster, with gradients to about 1%.
+    sparse block is summed several times faster, with gradients to a few per cent.
     """
 
     name = "mesh"
