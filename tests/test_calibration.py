@@ -228,7 +228,7 @@ def test_nodobo_converges_and_is_reproduced(data_dir, shipped_sampling):
     assert real_checks.grid_error(fit) <= 0.1
 
 
-def test_log_loss_matches_the_best_peer(data_dir):
+def test_log_loss_matches_the_best_peer(data_dir, shipped_sampling):
     network, test, _ = peer_case("sim100")
     pairs = test[["source", "target"]]
     chances = lsm.fit(network.hide(pairs)).link_probabilities(pairs).to_numpy()

@@ -15,7 +15,8 @@ from typer.testing import CliRunner
 
 import torchlsm as lsm
 from experiments import paper_analysis
-from torchlsm import cli, commands, fitting
+from torchlsm import cli, fitting
+from torchlsm.cli import commands
 from torchlsm.cli.config import Config, read_config
 from torchlsm.cli.flags import as_flags
 from torchlsm.report import figures, outputs

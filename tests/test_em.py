@@ -11,6 +11,7 @@ def public_values(model):
     return model.belief()
 
 
+@torch.no_grad()  # the bound with a gradient is summed in another order
 def assert_ascends(model, steps):
     trace = [model.elbo().item()]
     for _ in range(steps):

@@ -33,7 +33,7 @@ def worked_example(rows=ROWS, repeats=None, labels=(0, 0, 0, 1, 1, 1), **options
     problem = problem_of(rows, repeats, **options)
     clusters = Clusters(problem, problem.tensor(np.eye(2)[:, labels]))
     formulas = Formulas.of(problem, [(0, 1), (2,)], [False, True])
-    presence = formulas.holds(problem.cells)
+    presence = formulas.holds(problem)
     top, gap = presence.new_full((2, 2), 0.5), presence.new_full((2, 1), 0.5)
     rates = fit_rates(problem, clusters.tally(presence), top, gap)
     selection = Selection(rates, top, fit_top_share(problem, top), gap)

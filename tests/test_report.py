@@ -69,7 +69,7 @@ def test_goodness_of_fit_is_left_out_where_it_would_take_minutes(fit):
     class Large:
         network = lsm.simulate(1000, 0)[0]
 
-    assert (Contents(fit).draws, Contents(Large).draws, Contents(Large, 7).draws) == (200, 0, 7)
+    assert (Contents(fit).draws, Contents(Large).draws, Contents(Large, 7).draws) == (100, 0, 7)
 
 
 def test_formulas_are_defused_and_other_labels_unchanged(tmp_path):

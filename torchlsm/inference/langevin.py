@@ -6,7 +6,6 @@ Gaussian at any stable step.
 """
 
 import math
-from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -141,7 +140,7 @@ class Langevin:
         """Measure the whitening here, and take the longest step that is stable under it."""
         self.whitening = whitening = self.measure(self.point, unit, self.mean)
         self.momentum = direction = self._noise()
-        self._swings: deque[Tensor] = deque(maxlen=3)
+        self._swing: Tensor | float = 0.0
         force = self.target.force(self.point)
         for _ in range(_POWER_ITERATIONS):
             direction = direction / (2 * direction.norm())
@@ -178,11 +177,8 @@ class Langevin:
         then flips at every step, unlike that of a chain which is still swinging into place."""
         if self.whitening.basis is None:
             return False
-        self._swings.append(self.whitening.basis.project(self.momentum))
-        if len(self._swings) < 3:
-            return False
-        first, second, third = self._swings
-        return bool(torch.maximum(first * second, second * third).min() < -(_LARGEST_SWING**2))
+        before, self._swing = self._swing, self.whitening.basis.project(self.momentum)
+        return bool((before * self._swing).min() < -(_LARGEST_SWING**2))
 
     def _noise(self) -> Tensor:
         return torch.empty_like(self.point).normal_(generator=self.generator)

@@ -189,17 +189,14 @@ class _Whitening(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, change: Tensor) -> Tensor:
         (root,) = ctx.saved_tensors
-        return _folded(root @ change @ root.mT) @ root
+        lower = (root @ change @ root.mT).tril()
+        return (lower + lower.tril(-1)).neg() @ root
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Tensor:
         (root,) = ctx.saved_tensors
-        return root.mT @ _folded(upstream @ root.mT) @ root
-
-
-def _folded(matrices: Tensor) -> Tensor:
-    """−2 times the lower triangle, with half the diagonal."""
-    return (matrices.tril() + matrices.tril(-1)).neg()
+        lower = (upstream @ root.mT).tril()
+        return root.mT @ (lower + lower.tril(-1).mT).neg() @ root  # symmetric, as S is
 
 
 def as_geometry(geometry: Any) -> Geometry:
