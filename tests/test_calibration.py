@@ -27,7 +27,12 @@ def test_the_default_undoes_the_papers_bias_and_narrow_intervals(simulated, defa
         for fit in (default, known_scale, lsm.fit(simulated[0], preset="paper"))
     )
     assert ours["positions"] >= 0.85 > 0.6 > theirs["positions"]
-    assert abs(exact["beta_error"]) < 0.15 < 0.4 < theirs["beta_error"]
+    # One network's error has a standard deviation of 0.11, so a bias shows only in a mean.
+    errors = [exact["beta_error"]]
+    for network, truth in (lsm.simulate(20, 1500, seed, min_degree=2) for seed in (2, 3)):
+        fit = lsm.fit(network, restarts=3, prior_scale=1)
+        errors.append(coverage.score(fit, truth)["beta_error"])
+    assert abs(np.mean(errors)) < 0.15 < 0.4 < theirs["beta_error"]
     assert exact["alpha"]
     assert exact["beta"]
     for name in ("alpha", "beta"):
