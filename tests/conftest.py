@@ -1,3 +1,4 @@
+import importlib
 import os
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from torchlsm.inference import convergence, diagnostics, plan
 def pytest_configure(config):
     if config.getoption("numprocesses", None):  # its workers already have a core each
         os.environ["OMP_NUM_THREADS"] = "1"
+        # ArviZ renames a file on its first import of the day, and workers would race to do that.
+        importlib.import_module("arviz")
 
 
 def pytest_addoption(parser):
