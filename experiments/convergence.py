@@ -17,7 +17,7 @@ from experiments.datasets import data_path, real
 from experiments.timing import timed
 
 NETWORKS = {
-    "demo": lambda: (lsm.simulate()[0], {}),
+    "demo": lambda: (lsm.read_edges((case := lsm.simulate_case()).log, case.egos), {}),
     "nodobo": lambda: (real("nodobo"), {}),
     "enron37": lambda: (real("enron37"), {}),
     "lazega": lambda: (real("lazega", directed=True), {}),

@@ -7,7 +7,7 @@ import pytest
 
 import torchlsm as lsm
 from tests.networks import planted_groups
-from torchlsm.inference import convergence, diagnostics, plan
+from torchlsm.inference import ascent, convergence, diagnostics, plan
 
 
 def pytest_configure(config):
@@ -62,3 +62,10 @@ def data_dir():
 def planted():
     network, truth = planted_groups(0, 24, 400)
     return lsm.fit(network, restarts=2), pd.Series(truth, network.egos, name="gang")
+
+
+@pytest.fixture
+def short_warm_up(monkeypatch):
+    monkeypatch.setattr(convergence, "_WINDOWS", [(6, 3)] * 2)
+    monkeypatch.setattr(convergence, "MOST_LEAPS", 4)
+    monkeypatch.setattr(ascent, "NOISY_STEPS", 20)

@@ -182,7 +182,8 @@ def test_the_heavy_tails_closed_form_is_a_bound_and_a_close_one(tail, spreads):
     gaps = torch.cat([torch.eye(len(spreads)), gaps / gaps.norm(dim=1, keepdim=True)]).double()
     radii = torch.tensor([0, 0.7, 1.2, 1.7] + [2.4, 5, 20] * (tail <= 1))[:, None, None]
     gaps = (radii * gaps * (1 + 2 * covariance.diagonal()).sqrt()).flatten(0, 1)
-    exact = geometry(gaps[:, None], noise, log_tail=log_tail).exp().mean(1).log()
+    squares = ((noise.square().sum(1) - 2 * noise @ gap + gap @ gap) for gap in gaps)
+    exact = torch.stack([(1 + one / tail).log().mul(-tail).exp().mean() for one in squares]).log()
     whitening, shift = geometry.blurred(covariance, log_tail)
     slack = shift + geometry.profile((gaps @ whitening.T).square().sum(1), log_tail) - exact
     assert -1e-3 < slack.min() < 0.1

@@ -21,7 +21,8 @@ import torchlsm as lsm
 from tests import oracle
 from tests.networks import jitter, random_network
 from tests.own_parts import Manhattan, Product, Spreading, Student
-from torchlsm.inference import ascent, convergence
+from torchlsm.fast.replay import Replayed
+from torchlsm.inference.coordinates import Layout
 from torchlsm.inference.density import Density
 from torchlsm.model import tensors
 from torchlsm.model.families import FAMILIES
@@ -319,11 +320,8 @@ def test_the_samplers_coordinates_and_replay_keep_the_density(case):
 
 @over(CROSSED[::2] + CLOSED_FORMS[::5])
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
-def test_a_fit_gives_its_answers_and_survives_saving(case, tmp_path, device, monkeypatch):
-    """The optimiser and the warm-up are cut short here."""
-    monkeypatch.setattr(convergence, "_WINDOWS", [(6, 3)] * 2)
-    monkeypatch.setattr(convergence, "MOST_LEAPS", 4)
-    monkeypatch.setattr(ascent, "NOISY_STEPS", 20)
+@pytest.mark.usefixtures("short_warm_up")
+def test_a_fit_gives_its_answers_and_survives_saving(case, tmp_path, device):
     network, dtype = case.network(), list(DTYPES)[len(str(case)) % 2]
     parts, options = case.parts(), {"activity": False, "dtype": dtype, "device": device}
     with torch.device("meta"):
@@ -376,19 +374,25 @@ def test_the_posterior_agrees_with_nuts(case):
     options |= {"prior_scale": 1} if case.prior == "gaussian" else {}
     fit = lsm.fit(case.network(), calibrate=lsm.Calibration(1000), **options, **case.parts())
     pyro.set_rng_seed(0)
-    start = {
-        name: value[0]
-        for name, value in next(fit.posterior.states(1, fit.model.generator(0), True)).items()
-    }
-    kernel = NUTS(fit.model.pyro_model, max_tree_depth=4, step_size=0.2, adapt_mass_matrix=False)
-    mcmc = MCMC(kernel, 400, 40, initial_params=start, disable_progbar=True)
+    start = next(fit.posterior.states(1, fit.model.generator(0), True))
+    layout = Layout(tensors.member(start, 0))
+    # Another test equates `log_joint` with `pyro_model`, which takes far longer to evaluate.
+    evaluate = Replayed(layout.with_gradient(fit.model.log_joint), 1)
+
+    def potential(point):
+        value, gradient = evaluate(row := point["row"])
+        return -(value + (gradient * (row - row.detach())).sum())[0]
+
+    kernel = NUTS(potential_fn=potential, max_tree_depth=4, step_size=0.2, adapt_mass_matrix=False)
+    mcmc = MCMC(kernel, 400, 40, initial_params={"row": layout.pack(start)}, disable_progbar=True)
     mcmc.run()
+    by_nuts = layout.unpack(mcmc.get_samples()["row"][:, 0])
 
     def quantities(drawn):  # distances can have long tails, and their logarithms do not
         distances = torch.stack([torch.pdist(z.double()) for z in drawn["z"]])
         return torch.cat([distances.log1p(), fit.model.coefficients.of(drawn)], 1)
 
-    ours, theirs = quantities(fit.posterior.draws), quantities(mcmc.get_samples())
+    ours, theirs = quantities(fit.posterior.draws), quantities(by_nuts)
     error = theirs.std(0) / effective_sample_size(theirs[None]).sqrt()
     assert (error < 0.25 * theirs.std(0)).all()
     assert ((ours.mean(0) - theirs.mean(0)).abs() < 4 * error).all()

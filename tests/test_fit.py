@@ -146,3 +146,8 @@ def test_awkward_networks_get_a_finite_fit(case, preset):
     assert np.linalg.eigvalsh(result.position_covariances()).min() > 0
     assert "ELBO" in result.summary()
     assert result.clusters()["probability"].between(0, 1).all()
+
+
+@pytest.mark.usefixtures("shipped_sampling")
+def test_a_network_without_ties_converges():
+    assert lsm.fit(lsm.EgoNetwork.from_networkx(nx.empty_graph(8))).converged

@@ -13,6 +13,7 @@ from tests.networks import jitter, random_network
 from torchlsm.fast import integral as integration
 from torchlsm.fast.exposure import shifted_softplus_sums
 from torchlsm.fast.integral import AlterIntegral
+from torchlsm.inference.density import Density
 from torchlsm.model import selection
 from torchlsm.model.tensors import means as means_of
 
@@ -247,3 +248,30 @@ def test_a_map_cannot_escape_selection_by_leaving_the_grid():
     stretched = model.log_selection(far)
     model.selection().nodes = model.selection().quadrature(far)
     assert_close(stretched, model.log_selection(far), rtol=0.02, atol=0)
+
+
+def test_the_nodes_reach_the_activity_of_a_service_number():
+    egos = 4 * torch.polar(torch.ones(12), torch.arange(12) * np.pi / 6)
+    people = np.repeat(np.eye(12), 3, axis=1)
+
+    def error_and_tail(contacts):
+        network = lsm.EgoNetwork.from_matrices(np.zeros((12, 12)), contacts)
+        model = lsm.LatentSpaceModel(network, terms=[lsm.Activity()], prior_scale=2, min_degree=1)
+        density = Density(model, integrated=True)
+        state = {"z": torch.view_as_real(egos)[None], "alter_activity_log_scale": torch.ones(1) / 2}
+        point = density.coordinates(state | {"beta": torch.full((1,), -1.0)})
+        nodes = density.quadrature(point)
+        widest = density.integral.quadrature(density.values(point), reach=2.5)
+        error = density.value(nodes, point) - density.value(widest, point)
+        return abs(error.item()), nodes.activities.max()
+
+    error, usual_tail = error_and_tail(people)
+    with_service, tail = error_and_tail(np.c_[people, np.ones(12)])
+    assert max(error, with_service) < 0.1
+    assert tail > usual_tail + 2
+
+
+def test_far_nodes_cost_the_fast_sum_no_accuracy():
+    eta, shifts = torch.linspace(-150, 3, 600).view(100, 6).T, torch.linspace(-9, 9, 7)
+    exact = torch.nn.functional.softplus(eta.double()[:, None] + shifts[:, None]).sum(0)
+    assert_close(shifted_softplus_sums(eta, shifts).double(), exact, rtol=1e-5, atol=1e-9)

@@ -9,6 +9,7 @@ from tests.networks import jitter, random_network
 from torchlsm.data import nearby
 from torchlsm.fast import sampled, shortcuts
 from torchlsm.inference.plan import choose_sums_
+from torchlsm.model.pairs import SparseRows
 
 
 def likelihood_and_gradient(model):
@@ -157,3 +158,10 @@ def test_the_rough_mesh_is_close_on_a_large_sparse_network(activity, device):
 
     fine, rough = gradient(False), gradient(True)
     assert 0 < (rough - fine).norm() / fine.norm() < 0.05
+
+
+def test_a_sparse_product_adds_up_rows_that_are_cut_into_pieces(device):
+    matrix = np.random.default_rng(0).poisson([[0], [3], [0.01], [1]], (4, 9000)) * 1.0
+    rows, vectors = SparseRows(matrix).to(device), torch.randn(3, 2, 9000).double()
+    assert rows.first_piece is not None
+    assert_close(rows(vectors.to(device)).cpu(), vectors @ torch.tensor(matrix).T)

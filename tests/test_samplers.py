@@ -180,3 +180,14 @@ def test_holding_the_orientation_favours_no_shape_of_map(dim, generator):
     ]
     assert min(one.std() for one in penalties) > 0.3
     assert_close(*(one.logsumexp(0) for one in penalties), rtol=0, atol=0.05)
+
+
+def test_a_basis_in_blocks_acts_as_its_dense_matrix():
+    generator = torch.Generator().manual_seed(0)
+    first, second, turn, rows, weights = (
+        torch.randn(shape, generator=generator)
+        for shape in ((2, 5), (1, 3), (3, 3), (4, 8), (4, 3))
+    )
+    basis, dense = Basis([first, second], turn), turn.T @ torch.block_diag(first, second)
+    torch.testing.assert_close(basis.project(rows), rows @ dense.T)
+    torch.testing.assert_close(basis.add_(rows.clone(), weights), rows + weights @ dense)

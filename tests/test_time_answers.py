@@ -136,6 +136,8 @@ FITS = {
         family=MIXED,
         terms=[lsm.Homophily("town", TOWN), lsm.NodeCovariate("of", TOWN, "sender")],
         calibrate=lsm.Calibration(effort=0.05),
+        restarts=1,
+        max_iterations=9,
     ),
     "a line": lambda: quick_fit(network_of("periods"), dim=1),
     "own term": lambda: quick_fit(network_of("directed"), dim=3, terms=[Product(11)]),
@@ -149,6 +151,7 @@ FITS = {
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.usefixtures("short_warm_up")
 @pytest.mark.parametrize("name", FITS)
 def test_every_answer_works_and_is_the_same_after_saving(name, tmp_path):
     def answers(fit):

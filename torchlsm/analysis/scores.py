@@ -30,7 +30,7 @@ def roc_curve(tie: Any, score: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def auc(tie: Any, score: Any) -> float:
-    return float(np.trapezoid(*roc_curve(tie, score)[::-1]))
+    return _area(*_counts_above(tie, score))
 
 
 def adjusted_rand(first: np.ndarray, second: np.ndarray) -> float:
@@ -53,10 +53,15 @@ def _counts_above(tie: Any, score: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.bincount(rank).cumsum() - tied, tied
 
 
+def _area(untied: np.ndarray, tied: np.ndarray) -> float:
+    return float(np.trapezoid(tied / tied[-1], untied / untied[-1]))
+
+
 def _scores(fold: pd.DataFrame) -> pd.Series:
     tie, score, log_loss = fold["tie"], fold["score"], np.nan
     untied, tied = _counts_above(tie, score)
     precision = np.diff(tied) @ (tied[1:] / (tied + untied)[1:]) / tied[-1]
     if fold["is_probability"].all():
         log_loss = -np.log(np.where(tie, score, 1 - score).clip(np.finfo(float).eps)).mean()
-    return pd.Series({"auc": auc(tie, score), "average_precision": precision, "log_loss": log_loss})
+    area = _area(untied, tied)
+    return pd.Series({"auc": area, "average_precision": precision, "log_loss": log_loss})

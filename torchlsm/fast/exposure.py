@@ -16,6 +16,7 @@ from torchlsm.model.selection import Exposure
 from torchlsm.model.tensors import strips
 
 _LARGEST = 20.0  # four odds of exp(20) still multiply in float32
+_SMALLEST = -34.0
 
 
 class FastExposure(Exposure):
@@ -30,7 +31,7 @@ class FastExposure(Exposure):
             eta = self.eta.flatten(-3, -2) - log_shape
             return log_shape.exp() * shifted_softplus_sums(eta, self.activities[..., None, :])
         if self.family is not None and self.family.exponential:
-            rates = self.eta.exp().sum((-3, -2))
+            rates = _floored(self.eta).exp().sum((-3, -2))
             return self.activities.exp()[..., None, :, None] * rates[..., None, :]
         return super().hazard
 
@@ -38,6 +39,11 @@ class FastExposure(Exposure):
         if type(self.family) is Bernoulli and self.eta.shape[-3] == 1:
             return self.eta[..., 0, :, None, :].exp(), self.activities.exp()[..., None, :, None]
         return super().odds()
+
+
+def _floored(eta: Tensor) -> Tensor:
+    """Far nodes have odds that underflow, for which a CPU's exp is up to thirty times slower."""
+    return eta.clamp(min=_SMALLEST) if eta.dtype == torch.float32 else eta
 
 
 def shifted_softplus_sums(eta: Tensor, shifts: Tensor) -> Tensor:
@@ -52,7 +58,7 @@ class _Sums(torch.autograd.Function):
     def forward(ctx: Any, eta: Tensor, shifts: Tensor) -> Tensor:
         middle = shifts.mean(-1, keepdim=True)
         padding = eta.new_zeros(len(eta), -eta.shape[1] % 4, eta.shape[2])
-        odds = torch.cat([(eta + middle[..., None]).exp_(), padding], 1)
+        odds = torch.cat([_floored(eta + middle[..., None]).exp_(), padding], 1)
         a, b, c, d = odds.chunk(4, 1)
         sums, products = (a + b, c + d), (a * b, c * d)
         coefficients = torch.stack(

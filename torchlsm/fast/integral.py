@@ -15,6 +15,7 @@ import copy
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,9 @@ _FLOAT32_DEGREE, _LOW_DEGREE = 4, 32
 _TINY = 1e-300
 _MOST_KEPT_CELLS = 2**26  # for autograd; past this it recomputes them
 _LATTICE_SPACING = 0.06
+# Standard deviations that may be added to the tail of activity, and the log of an alter's integral
+# that may lie past them.
+_BEYOND, _MOST_CUT_OFF = (0.0, 1.5, 3.0, 4.5, 6.5, 9.0), 0.1
 _HELD_OUT_PAIR = 30  # its cost, in pairs of a tile
 
 
@@ -73,6 +77,26 @@ class AlterIntegral:
 
     def quadrature(self, values: Values, **fineness: float) -> Quadrature:
         return self.selection.quadrature(values, float(self.slots.degrees[-1]), **fineness)
+
+    @torch.no_grad()
+    def activity_beyond(self, values: Values) -> float:
+        """How far past its usual tail the activity's nodes must go, for a batch of states.
+
+        A service number, tied to egos all over the map, can be more active than any person.
+        """
+        if ALTER_ACTIVITY_SCALE not in values:
+            return 0.0
+        centroids = self._centroids(values)
+
+        def logs(beyond: float) -> Tensor:
+            nodes = self.quadrature(values, reach=0.8, density=0.75, beyond=beyond)
+            found = self._log_integrals(self.selection.exposure(nodes, values), centroids)
+            return take(found.mean(-2), self.slots.of_alter)
+
+        for (beyond, near), (_, far) in pairwise(zip(_BEYOND, map(logs, _BEYOND), strict=True)):
+            if not (far - near).amax(-1).median() > _MOST_CUT_OFF:
+                return beyond
+        return _BEYOND[-1]
 
     def cost(self, nodes: Quadrature, rough: bool) -> float:
         """Of the slots' integrals and their gradient, in units of one pair of a tile."""

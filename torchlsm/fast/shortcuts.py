@@ -40,9 +40,8 @@ def per_alter_parameters(model: JointModel) -> list[str]:
 
 def frozen(model: JointModel, dtype: torch.dtype = torch.float32) -> JointModel:
     """A copy without gradients, in which a user's terms are worked out once."""
-    data = {
-        id(one): one for block in model.blocks for one in block.pairs.buffers()
-    }  # never changed
+    # Nothing changes the ties, so the copy shares them.
+    data = {id(one): one for block in model.blocks for one in block.pairs.buffers()}
     twin = copy.deepcopy(model, data).to(dtype).requires_grad_(False)
     for block in twin.blocks:
         if block.pairs.size <= MAX_DENSE_CELLS:

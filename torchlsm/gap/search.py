@@ -65,7 +65,7 @@ def _start(problem: Problem, k: int, groups_first: bool, rng: np.random.Generato
         state = improve_groups(state, rng, _FIRST_ROUNDS if problem.is_long else _MOST_ROUNDS)
     guide = state.sampled(rng) if problem.is_long else state
     found = _recluster(guide, guide.presence if groups_first else guide.problem.cells, k, rng)
-    return _on_every_row(found.state, problem) if problem.is_long else found
+    return _on_every_row(found, problem)
 
 
 def _round(state: State, rng: np.random.Generator) -> Optimum:
@@ -82,10 +82,9 @@ def _round(state: State, rng: np.random.Generator) -> Optimum:
     for groups in (list(range(n_groups)), half):
         rival = _recluster(leader.state, leader.state.presence[groups], k, rng, leader.elbo)
         leader = rival if rival.elbo > leader.elbo else leader
-    if problem.is_long and leader is not own:
-        leader = _on_every_row(leader.state, problem, best.elbo)
-    elif problem.is_long:
+    if leader is own:
         return best
+    leader = _on_every_row(leader, problem, best.elbo)
     return leader if leader.elbo > best.elbo else best
 
 
@@ -97,6 +96,8 @@ def _recluster(
     return converge(State.fitted(problem, clusters, state.noise, state.formulas), to_beat)
 
 
-def _on_every_row(state: State, problem: Problem, to_beat: float = -np.inf) -> Optimum:
+def _on_every_row(found: Optimum, problem: Problem, to_beat: float = -np.inf) -> Optimum:
+    if (state := found.state).problem is problem:
+        return found
     clusters = Clusters(problem, state.cluster_probabilities(problem.cells))
     return converge(State.fitted(problem, clusters, state.noise, state.formulas), to_beat)

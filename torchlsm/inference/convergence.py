@@ -23,7 +23,7 @@ _LATER_WINDOW, _LAST_TUNING = (12, 32), 6
 _LEAST_ROUNDS, _FIRST_ROUNDS, _MOST_DRAWS = 16, 64, 1600
 _ATTEMPTS = 0.25, 0.5  # shares of the budget by which chains that disagree are warmed up again
 _LAST_WARM_UP = 0.6  # the share after which none is
-_ROUGH_ERROR = 0.35  # the standard deviation of a rough grid's log density about the exact one
+_FORCE_GRIDS = *ROUGH_GRIDS, (0.8, 1.0), (1.0, 1.0)
 _HOPELESS = 3.0  # times the budget that the distances alone would need
 # The sampler stops a little past the standard, since other estimates of R-hat and ESS differ.
 _WITH_MARGIN = Standard(1.046, 430)
@@ -40,7 +40,7 @@ def by_hmc(stage: Stage, starts: Tensor) -> Drawn:
         return sampler.drawn(run)
     jumps = None
     for share in _ATTEMPTS:
-        run.extend(_FIRST_ROUNDS, lambda share=share: sampler.spent < share)  # type: ignore[misc]
+        is_whole = run.extend(_FIRST_ROUNDS, lambda end=share: sampler.spent < end)  # type: ignore[misc]
         r_hat = sampler.diagnose(run)["r_hat"]
         if r_hat.max() <= DISAGREEING or sampler.spent > _LAST_WARM_UP:
             break
@@ -49,7 +49,8 @@ def by_hmc(stage: Stage, starts: Tensor) -> Drawn:
         if is_settled:  # and so in different modes
             sampler.keep(rivals(heights, MODE_GAP + 2 * error, sampler.origin))
         points = sampler.adapt(*_LATER_WINDOW, gap=math.inf, regrid=not is_settled)
-        jumps = Jumps(points, sampler.chains.whitening) if is_settled else None
+        # A jump costs ten rounds, which chains that ran out of budget cannot spare.
+        jumps = Jumps(points, sampler.chains.whitening) if is_settled and is_whole else None
         run = sampler.start(jumps)
     goal: float = _FIRST_ROUNDS
     while run.extend(math.ceil(goal), lambda: sampler.spent < 1):
@@ -131,12 +132,17 @@ class _Sampler:
         return Drawn(run.rounds[:, order], self.nodes, run.divergences, distinct)
 
     def _regrid(self, points: Tensor) -> None:
-        """To the coarsest nodes whose log density is the exact one plus about a constant."""
-        exact = self.density.value(standard := self.stage.nodes(points), points)
-        for nodes in (self.stage.nodes(points, *grid) for grid in ROUGH_GRIDS):
-            if (self.density.value(nodes, points, rough=True) - exact).std() < _ROUGH_ERROR:
-                return self._use(nodes)
-        return self._use(standard)
+        """To the nodes that move the chains furthest for their cost."""
+        density = self.density
+        exact = density.value(self.stage.nodes(points), points)
+
+        def worth(nodes: Quadrature | None) -> float:
+            error = float((density.value(nodes, points, rough=True) - exact).std().nan_to_num(9))
+            # Errors of this spread at both ends of a trajectory leave this chance of acceptance.
+            # It counts twice, since a chain sticks where the error is in its favour.
+            return math.erfc(error / 2) ** 2 / self.stage.plan.share_of_budget(density.cost(nodes))
+
+        self._use(max((self.stage.nodes(points, *grid) for grid in _FORCE_GRIDS), key=worth))
 
     def _use(self, nodes: Quadrature | None) -> None:
         plan = self.stage.plan

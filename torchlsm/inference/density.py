@@ -85,7 +85,10 @@ class Density:
 
     def quadrature(self, points: Tensor, **fineness: float) -> Quadrature | None:
         """Nodes for the alters that suit these rows, if the density needs any."""
-        owner = self.integral or self.selection
+        if self.integral:
+            beyond = self.integral.activity_beyond(values := self.values(points))
+            return self.integral.quadrature(values, beyond=beyond, **fineness)
+        owner = self.selection
         return None if owner is None else owner.quadrature(self.values(points), **fineness)
 
     def cost(self, nodes: Quadrature | None) -> float:

@@ -171,7 +171,8 @@ class JointModel(nn.Module):
         network = self.network
         degree = 2 * (network.n_ego_ties + network.n_alter_ties) / len(network.labels)
         least = _LEAST_OPENING / max(degree, _LEAST_OPENING)
-        return (squares / (self.z.size + self.w.size)).clamp(min=least)
+        # With no tie at all, the bound would rise for ever as the map grew.
+        return (squares / (self.z.size + self.w.size)).clamp(least, None if degree else least)
 
     @torch.no_grad()
     def belief(self) -> Values:

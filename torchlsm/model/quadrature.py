@@ -47,9 +47,12 @@ class Quadrature:
 
 
 def activity_nodes(
-    scale: float, events: float | None, selected: bool, reach: float, density: float
+    scale: float, events: float | None, selected: bool, reach: float, density: float, beyond: float
 ) -> Tensor:
-    """For activity of this ``scale``. ``events`` is the most of any alter, if counts matter."""
+    """For activity of this ``scale``. ``events`` is the most of any alter, if counts matter.
+
+    The upper tail goes on for ``beyond`` more standard deviations.
+    """
     scale *= 1.2  # room for it to grow while these nodes are in use
     # Ties saturate, but each further event narrows an alter's activity.
     spacing = _ACTIVITY_SPACING if events is None else 1.5 / math.sqrt(events + 3)
@@ -58,7 +61,8 @@ def activity_nodes(
     tilt = min(scale, 2) / 2 * selected
     reach = min(reach, max(1, _WIDEST_ACTIVITY / (scale * _ACTIVITY_TAIL)))
     low = round((tilt - _ACTIVITY_TAIL) * reach / step)
-    high = round((tilt + _ACTIVITY_TAIL) * max(reach, 1) / step)
+    high = round(((tilt + _ACTIVITY_TAIL) * max(reach, 1) + beyond) / step)
+    high = min(high, low + 1 + round(2 * _WIDEST_ACTIVITY / (scale * step))) if beyond else high
     return step * torch.arange(low, high + 1, dtype=torch.float64, device="cpu")
 
 

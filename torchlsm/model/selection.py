@@ -189,14 +189,21 @@ class Selection:
         return float(squares.detach().nan_to_num(4, 4).max().sqrt())
 
     def quadrature(
-        self, values: Values, top_degree: float = 0, reach: float = 1, density: float = 1
+        self,
+        values: Values,
+        top_degree: float = 0,
+        reach: float = 1,
+        density: float = 1,
+        beyond: float = 0,
     ) -> Quadrature:
         """Nodes that suit the states in ``values``, and resolve an alter of ``top_degree``."""
         block, activities = self.blocks[0], self.size.new_zeros(1)
         if ALTER_ACTIVITY_SCALE in values:
             scale = float(values[ALTER_ACTIVITY_SCALE].detach().median().exp())
             events = None if all(one.family.binary for one in self.blocks) else top_degree
-            activities = activity_nodes(scale, events, bool(self.min_degree), reach, density)
+            activities = activity_nodes(
+                scale, events, bool(self.min_degree), reach, density, beyond
+            )
         is_gaussian = isinstance(self.prior, Gaussian)
         near_egos = bool(self.min_degree) and type(block.geometry) is Squared and is_gaussian
         near_egos &= not block.pairs.tag  # a layer may hardly follow the map
