@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,9 @@ from tests.networks import jitter, random_network
 from torchlsm.data import nearby
 from torchlsm.fast import sampled, shortcuts
 from torchlsm.inference.plan import choose_sums_
+from torchlsm.model import sampling
 from torchlsm.model.pairs import SparseRows
+from torchlsm.model.tensors import as_batch, means
 
 
 def likelihood_and_gradient(model):
@@ -111,15 +115,16 @@ def test_large_networks_get_a_linear_method():
 
 
 @pytest.mark.parametrize("upper", [False, True])
-def test_nearby_draws_tie_each_pair_at_its_own_rate(upper, monkeypatch):
-    monkeypatch.setattr(nearby, "_LEAST_PAIRS", 0)
+@pytest.mark.parametrize("profile", [np.negative, lambda squared: -2 * np.log1p(squared / 2)])
+def test_nearby_draws_tie_each_pair_at_its_own_rate(upper, profile, monkeypatch):
+    monkeypatch.setattr(nearby, "_PAIRS_PER_LINK", 2)
     rng = np.random.default_rng(0)
-    side = rng.normal(0, 3, (40, 2)), rng.normal(-0.5, 0.5, 40)
-    eta = side[1][:, None] + side[1] - ((side[0][:, None] - side[0]) ** 2).sum(-1)
+    side = rng.normal(0, 3, (40, 2)), rng.normal(-0.5 if profile is np.negative else -1.5, 0.5, 40)
+    eta = side[1][:, None] + side[1] + profile(((side[0][:, None] - side[0]) ** 2).sum(-1))
     expected = 1 / (1 + np.exp(-eta))
-    drawn = np.zeros((40, 40))
+    drawn, hazard = np.zeros((40, 40)), partial(np.logaddexp, 0)
     for _ in range(1500):
-        drawn[nearby.draw_nearby(side, side, lambda x: np.logaddexp(0, x), upper, rng)] += 1 / 1500
+        drawn[nearby.draw_nearby(side, side, hazard, upper, rng, profile, 0)] += 1 / 1500
     expected = np.triu(expected, 1) if upper else expected
     assert (abs(drawn - expected) <= 4.5 * np.sqrt(expected / 1500) + 1e-3).all()
     assert drawn.sum() == pytest.approx(expected.sum(), rel=0.02)
@@ -165,3 +170,16 @@ def test_a_sparse_product_adds_up_rows_that_are_cut_into_pieces(device):
     rows, vectors = SparseRows(matrix).to(device), torch.randn(3, 2, 9000).double()
     assert rows.first_piece is not None
     assert_close(rows(vectors.to(device)).cpu(), vectors @ torch.tensor(matrix).T)
+
+
+def test_a_heavy_tail_is_drawn_without_visiting_every_pair(monkeypatch):
+    network = lsm.simulate(1500, 0, alpha=-3)[0]
+    model = lsm.LatentSpaceModel(network, geometry="heavy_tailed", terms=[lsm.Activity()])
+    state = means(model.belief())
+    chances = model.blocks[0].predictor(state)(slice(None), slice(1500)).sigmoid().triu(1)
+    monkeypatch.setattr(
+        sampling, "_visit_every_pair", lambda blocks, *_: [] if not blocks else 1 / 0
+    )
+    drawn = sampling.sample_networks(model, [as_batch(state)] * 10, model.generator(0))
+    ties = np.mean([one.n_ego_ties for one in drawn])
+    assert abs(ties - chances.sum()) < 4 * (chances.sum() / 10).sqrt()

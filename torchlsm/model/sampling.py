@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from torchlsm.data.slices import Slice
 from torchlsm.model.block import Block, Predictor
 from torchlsm.model.contacts import FromContacts
 from torchlsm.model.families import FAMILIES
-from torchlsm.model.geometries import Squared
+from torchlsm.model.geometries import BOUNDED, Radial, Squared
 from torchlsm.model.joint import JointModel
 from torchlsm.model.pairs import Pairs
 from torchlsm.model.persistence import Remembering
@@ -161,7 +161,7 @@ def _persist_(
 
 def _nearby(eta: Predictor, generator: torch.Generator) -> list[tuple[Tensor, Tensor]]:
     """The ties of one state without visiting every pair; nothing if the block is unsuited."""
-    if eta.terms or type(eta.geometry) is not Squared or type(eta.family) not in FAMILIES.values():
+    if eta.terms or type(eta.geometry) not in BOUNDED or type(eta.family) not in FAMILIES.values():
         return []
     like, pairs = eta.rows, eta.pairs
     sides = [
@@ -172,8 +172,16 @@ def _nearby(eta: Predictor, generator: torch.Generator) -> list[tuple[Tensor, Te
     def hazard(values: np.ndarray) -> np.ndarray:
         return eta.hazard(like.new_tensor(values)).flatten().cpu().numpy()
 
+    def tail(squared: np.ndarray) -> np.ndarray:
+        unknowns = {name: eta.values[name].cpu() for name in eta.geometry.unknowns}
+        return cast(Radial, eta.geometry).profile(torch.from_numpy(squared), **unknowns).numpy()
+
     seed = int(torch.randint(2**62, (), generator=generator, device=like.device))
-    found = draw_nearby(sides[0], sides[1], hazard, pairs.symmetric, np.random.default_rng(seed))
+    rng, profile = (
+        np.random.default_rng(seed),
+        np.negative if type(eta.geometry) is Squared else tail,
+    )
+    found = draw_nearby(sides[0], sides[1], hazard, pairs.symmetric, rng, profile, _PAIRS_AT_ONCE)
     if found is None:
         return []
     row, column = (torch.as_tensor(one, device=like.device) for one in found)
