@@ -94,7 +94,6 @@ def commands(network):
     yield "import", ["import torchlsm; torchlsm.fit"]
     yield "torchlsm --help", [MAIN, "--help"]
     yield "torchlsm inspect", [MAIN, "inspect", *files[:3]]
-    yield "torchlsm demo", [MAIN, "demo"]
     yield "torchlsm fit", [MAIN, "fit", *files]
     quick = ["--no-calibrate", "--restarts", "1", "--folds", "2"]
     yield "torchlsm cross-validate", [MAIN, "cross-validate", *files, *quick]
@@ -143,6 +142,8 @@ def measure(network):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", default=list(SHAPES))
+    with tempfile.TemporaryDirectory() as scratch:
+        print(f"torchlsm demo: {measure_command([MAIN, 'demo'], scratch)}", flush=True)
     columns = {}
     for shape in parser.parse_args().shapes:
         for size in (1, 10):
