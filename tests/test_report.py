@@ -120,7 +120,9 @@ def test_the_furthest_pairs_are_of_all_egos_but_not_across_components():
     assert "Outside the largest: '70', '71'" in contents.summary
 
 
-def test_ctrl_c_among_the_last_renames_does_not_mix_two_runs(tmp_path, monkeypatch):
+def test_ctrl_c_among_the_last_renames_does_not_mix_two_runs(tmp_path, monkeypatch, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # off in a background job
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     run(tmp_path, dict.fromkeys(NAMES, "first"))
     monkeypatch.setattr(shutil, "copymode", lambda *_: signal.raise_signal(signal.SIGINT))
     run(tmp_path, dict.fromkeys(NAMES, "second"))
