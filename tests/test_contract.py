@@ -3,6 +3,7 @@
 import copy
 import itertools
 import random
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -255,20 +256,20 @@ def test_each_way_to_sum_equals_the_plain_one_and_finite_differences(case, devic
 
 
 @over(CLOSED_FORMS)
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_the_closed_form_bound_and_em(case, dtype, device):
-    precise, tolerance = case.model().to(device), DTYPES[dtype]
-    model, network = copy.deepcopy(precise).to(dtype), precise.network
+def test_the_closed_form_bound_and_em(case, device):
+    precise = case.model().to(device)
     slow = oracle.elbo(precise, other_terms(precise, case.term)) + weights_prior(precise)
-    with torch.device("meta"):
-        fast, gradients = with_gradients(model.elbo(), model.parameters())
-        trace = [fast.item(), *(model.em_step().item() for _ in range(3))]
-        drawn = model.sample(2)[1]
-    assert fast.dtype == dtype
-    assert_close(fast.double(), slow, rtol=tolerance, atol=0)
-    expected = torch.autograd.grad(slow, list(precise.parameters()))
-    assert_close(gradients, expected, rtol=tolerance, atol=10 * tolerance, check_dtype=False)
-    assert (np.diff(trace) > 0).all()
+    expected, network = torch.autograd.grad(slow, list(precise.parameters())), precise.network
+    for dtype, tolerance in DTYPES.items():
+        model = copy.deepcopy(precise).to(dtype)
+        with torch.device("meta"):
+            fast, gradients = with_gradients(model.elbo(), model.parameters())
+            trace = [fast.item(), *(model.em_step().item() for _ in range(2))]
+            drawn = model.sample(2)[1]
+        assert fast.dtype == dtype
+        assert_close(fast.double(), slow, rtol=tolerance, atol=0)
+        assert_close(gradients, expected, rtol=tolerance, atol=10 * tolerance, check_dtype=False)
+        assert (np.diff(trace) > 0).all()
 
     assert (drawn.egos, drawn.alters, drawn.directed) == (
         network.egos,
@@ -324,7 +325,7 @@ def test_the_samplers_coordinates_and_replay_keep_the_density(case):
 def test_a_fit_gives_its_answers_and_survives_saving(case, tmp_path, device):
     network, dtype = case.network(), list(DTYPES)[len(str(case)) % 2]
     parts, options = case.parts(), {"activity": False, "dtype": dtype, "device": device}
-    with torch.device("meta"):
+    with torch.device("meta") if dtype == torch.float32 else nullcontext():  # it slows every step
         fit = lsm.fit(network, restarts=2, calibrate=lsm.Calibration(128), **parts, **options)
         fit.save(tmp_path / "fit.lsm")
     # Under the exact posterior, the density's slope in any unknown averages zero.

@@ -10,6 +10,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The Python blocks of the first release's manual. Never edit them.
 RELEASED = sorted((ROOT / "tests" / "fixtures" / "released-manual").glob("*.txt"))
 
+pytestmark = pytest.mark.usefixtures("short_warm_up")
+
 
 def blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)

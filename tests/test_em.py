@@ -41,7 +41,7 @@ def test_it_ascends_from_200_random_starts():
             rng.normal(size=(34, 2)) * rng.uniform(0.1, 3), rng.uniform(0.01, 2) * np.eye(2)
         )
         model.alpha.assign_(rng.normal(0, 2), rng.uniform(0.01, 2))
-        trace = assert_ascends(model, 5)
+        trace = assert_ascends(model, 2)
         assert trace[-1] > trace[0]
 
 

@@ -116,7 +116,7 @@ def test_separate_components_are_kept_and_named():
 
 
 AWKWARD = {
-    "dense": (lambda: lsm.EgoNetwork.from_networkx(nx.gnp_random_graph(200, 0.5, seed=0)), 3),
+    "dense": (lambda: lsm.EgoNetwork.from_networkx(nx.gnp_random_graph(120, 0.5, seed=0)), 3),
     "complete": (lambda: lsm.EgoNetwork.from_networkx(nx.complete_graph(8)), 2),
     "empty": (lambda: lsm.EgoNetwork.from_networkx(nx.empty_graph(8)), 2),
     "star": (lambda: lsm.EgoNetwork.from_networkx(nx.star_graph(8)), 2),

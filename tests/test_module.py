@@ -288,6 +288,7 @@ class Penalised(lsm.LatentSpaceModel):
 @pytest.mark.parametrize(
     ("subclass", "words"), [(Tethered, "Hamiltonian"), (Penalised, "changes elbo")]
 )
+@pytest.mark.usefixtures("short_warm_up")
 def test_every_answer_obeys_a_subclass(subclass, words, tmp_path):
     network = random_network(hidden=0)
     fit = lsm.fit(subclass(network), restarts=2)

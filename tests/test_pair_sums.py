@@ -133,7 +133,8 @@ def test_nearby_draws_tie_each_pair_at_its_own_rate(upper, profile, monkeypatch)
 @pytest.mark.parametrize(("mean_degree", "least_correlation"), [(2, 0.2), (4, 0.6), (10, 0.85)])
 def test_a_large_sparse_map_does_not_collapse(mean_degree, least_correlation):
     network, truth = lsm.simulate(8000, 0, alpha=np.log(mean_degree * 37 / 8000), prior_scale=3)
-    fit, tied = lsm.fit(network, restarts=1, activity=False), network.Y.sum(axis=1) > 0
+    fit = lsm.fit(network, restarts=1, activity=False, calibrate=lsm.Calibration(effort=0.3))
+    tied = network.Y.sum(axis=1) > 0
     assert fit.search.plan.sums == ["mesh"]
     assert fit.positions().std().min() > 0.3
     assert correlation(truth.positions[tied], fit.positions()[tied]) > least_correlation

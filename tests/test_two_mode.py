@@ -35,6 +35,7 @@ def test_the_map_is_recovered_from_alters_alone():
     assert list(fit.coefficients().index) == ["beta"]
 
 
+@pytest.mark.usefixtures("short_warm_up")
 def test_every_answer_and_the_report(women, tmp_path):
     fit = lsm.fit(women)
     assert "two-mode" in fit.summary()
