@@ -88,7 +88,6 @@ def test_a_matrix_run_clears_the_alter_tables_of_an_earlier_run():
 
 
 @pytest.mark.usefixtures("no_figures")
-@pytest.mark.usefixtures("short_warm_up")
 def test_the_demo_writes_inputs_that_read_back_and_outlive_a_fit():
     Path("quick.toml").write_text("[fit]\npreset='paper'\nrestarts=1\n[report]\ndraws=0")
     result = torchlsm("demo --config quick.toml")

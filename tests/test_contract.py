@@ -3,7 +3,6 @@
 import copy
 import itertools
 import random
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -271,14 +270,14 @@ def test_the_closed_form_bound_and_em(case, device):
         assert_close(gradients, expected, rtol=tolerance, atol=10 * tolerance, check_dtype=False)
         assert (np.diff(trace) > 0).all()
 
-    assert (drawn.egos, drawn.alters, drawn.directed) == (
-        network.egos,
-        network.alters,
-        case.directed,
-    )
-    for ties in drawn.blocks.values():
-        assert ties.counts.multiply(ties.hidden).nnz == 0
-        assert case.family != "bernoulli" or ties.counts.max() <= 1
+        assert (drawn.egos, drawn.alters, drawn.directed) == (
+            network.egos,
+            network.alters,
+            case.directed,
+        )
+        for ties in drawn.blocks.values():
+            assert ties.counts.multiply(ties.hidden).nnz == 0
+            assert case.family != "bernoulli" or ties.counts.max() <= 1
 
 
 @over([Case("distance", "own", guide="node"), Case("dot", "mixture", "poisson", term="activity")])
@@ -325,7 +324,7 @@ def test_the_samplers_coordinates_and_replay_keep_the_density(case):
 def test_a_fit_gives_its_answers_and_survives_saving(case, tmp_path, device):
     network, dtype = case.network(), list(DTYPES)[len(str(case)) % 2]
     parts, options = case.parts(), {"activity": False, "dtype": dtype, "device": device}
-    with torch.device("meta") if dtype == torch.float32 else nullcontext():  # it slows every step
+    with torch.device("meta"):
         fit = lsm.fit(network, restarts=2, calibrate=lsm.Calibration(128), **parts, **options)
         fit.save(tmp_path / "fit.lsm")
     # Under the exact posterior, the density's slope in any unknown averages zero.

@@ -10,7 +10,7 @@ import pytest
 from tests.test_cli import QUICK, no_figures, torchlsm  # noqa: F401
 from torchlsm.report.folder import updating
 
-pytestmark = pytest.mark.usefixtures("no_figures", "short_warm_up")
+pytestmark = pytest.mark.usefixtures("no_figures")
 EGOS = [f"SECRET_{letter}" for letter in "abcd"]
 ROWS = [(EGOS[k], EGOS[k - 1]) for k in range(3)] + [(ego, "withheld") for ego in EGOS[:2]]
 ROWS += [(EGOS[(k + step) % 4], f"SECRET_{k}") for k in range(12) for step in (0, 1 + k % 2)]
